@@ -245,6 +245,11 @@ class Driver:
             self._run([])
             raise
         self._run(reset.nodes, durable=True)
+        for task in reset.readers_of_commits:
+            self._writer.flush()
+            with task.guarded():
+                task.refill_table()
+            self._run(self.graph.downstream([task]), durable=True)
         return reset.notices
 
     def restart(self, stream_node: StreamNode, emptied: list[Relation]) -> None:

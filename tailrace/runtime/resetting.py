@@ -23,6 +23,7 @@ from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.nodes.taking_back import take_back_rows, take_back_ticks
 from tailrace.runtime.storage.database import compare_time
+from tailrace.runtime.tasks.own_task import OwnTask
 from tailrace.runtime.tasks.shared_task import SharedTask
 from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.views.followed import FollowedView
@@ -56,6 +57,11 @@ class ClockReset:
         self._taken: dict[Node, _TakenBack] = {}
         self._tables: dict[TableSink, Release] = {}
         """Those that queries read as of their ticks, as they stood before."""
+
+    @property
+    def readers_of_commits(self) -> list[OwnTask]:
+        """The tasks that must `refill_table` after the commit, since they read stored rows which it changes."""
+        return [each for each in self._tasks if isinstance(each, OwnTask) and each.query.plan.followed and self._taken]
 
     def run(self, time: int | None) -> None:
         """If it raises, nothing has changed. Otherwise its `nodes` must run next."""
@@ -199,6 +205,8 @@ class ClockReset:
         with task.guarded():
             if not task.fill_again(tables) and plan.keeps_rows and self._root.stream.archived:
                 self._warn(task, "its windows lack the rows that its streams no longer have")
+        for view in (each for each in task.sources if isinstance(each, FollowedView) and plan.output.replaces):
+            self._warn(task, f'view "{view.table.name}" keeps no past, so its latest tick sees that as it is now')
         if has_output and not task.stopped and isinstance(sink, DerivedNode) and sink.fed.clock is not None:
             self._take_back_derived(task, sink, rows_return or plan.ticks_by_time)
 

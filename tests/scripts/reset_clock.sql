@@ -166,3 +166,32 @@ ALTER STREAM live RESET CLOCK TO '2024-01-01';
 INSERT INTO live VALUES (now() + interval '5 hours', 2);
 SELECT count(cqseq) FROM live;
 > 0
+
+-- A REPLACE table has its latest tick again, with its row under NOW, and other results as that tick saw them.
+CREATE STREAM r (ts timestamp CQTIME, v int) TYPE ARCHIVED;
+CREATE ACTIVE TABLE r_sum REPLACE AS SELECT sum(v) AS total FROM r < VISIBLE '1 minute' ADVANCE '1 minute' >;
+CREATE ACTIVE TABLE r_last REPLACE AS SELECT v AS last FROM r < NOW >;
+CREATE ACTIVE TABLE r_keys REPLACE AS SELECT v % 3 AS k, sum(v) AS total FROM r < VISIBLE 3 ROWS > GROUP BY 1;
+CREATE ACTIVE TABLE r_all APPEND AS SELECT v AS earlier FROM r < NOW >;
+CREATE ACTIVE TABLE by_row REPLACE AS SELECT v, total, last FROM r < NOW >, r_sum, r_last;
+CREATE ACTIVE TABLE by_time REPLACE AS SELECT sum(v), max(total) FROM r < VISIBLE '1 minute' ADVANCE '1 minute' >, r_sum;
+CREATE ACTIVE TABLE by_key REPLACE AS SELECT v, total FROM r < VISIBLE 2 ROWS > JOIN r_keys ON k = v % 3;
+CREATE ACTIVE TABLE chained REPLACE AS SELECT r.v, by_row.v AS before, last FROM r < NOW >, by_row;
+CREATE ACTIVE TABLE of_appended REPLACE AS SELECT v, (SELECT sum(earlier) FROM r_all) FROM r < NOW >;
+CREATE ACTIVE TABLE of_window REPLACE AS SELECT a.v, sum(b.v) FROM r < NOW > a, r < VISIBLE 2 ROWS > b GROUP BY 1;
+CREATE ACTIVE TABLE news APPEND AS SELECT ISTREAM(k) FROM r < VISIBLE '1 minute' ADVANCE '1 minute' >, r_keys GROUP BY k;
+CREATE VIEW all_latest (a, b, c, d, e, f, g, h, i, j, k, l, m) AS SELECT * FROM by_row, by_time, chained, of_appended, of_window, (SELECT sum(v * total) FROM by_key) k;
+INSERT INTO r VALUES ('2024-01-01 09:00:10', 1), ('2024-01-01 09:01:10', 2), ('2024-01-01 09:02:10', 4), ('2024-01-01 09:02:10', 8);
+TABLE all_latest;
+> 8|2|4|2|1|8|4|2|8|7|8|12|36
+INSERT INTO r VALUES ('2024-01-01 09:03:10', 18), ('2024-01-01 09:04:10', 33);
+ALTER STREAM r RESET CLOCK TO '2024-01-01 09:02:30';
+~ later rows wait again
+TABLE all_latest;
+> 8|2|4|2|1|8|4|2|8|7|8|12|36
+CREATE ACTIVE TABLE made_later REPLACE AS SELECT v, total, last FROM r < NOW >, r_sum, r_last;
+TABLE made_later;
+> 8|2|4
+ADVANCE STREAM r TO '2024-01-01 09:03:00';
+SELECT array_agg(k ORDER BY k) FROM news;
+> {1,2}

@@ -215,10 +215,16 @@ class MergedQuery(Query):
             start, end, *marks = (np.array([value]) for value in windows.latest)
             names = [ORDER, CAUSE, *map(seen_name, range(len(self.plan.streams)))]
             ticks = Ticks(np.zeros(1, np.int64), start, end, dict(zip(names, marks, strict=True)))
-            unmoved = [NO_SPANS] * len(windows.inputs)
-            matches = windows.prober.match(unmoved, 1) if windows.prober else None
-            yield from self._take_ticks(Moved(ticks, unmoved, matches, self.position.clock, []), every_tick=True)
+            # Silent ticks have not moved the tables that it follows.
+            moved = [NO_SPANS] * len(windows.inputs)
+            for table in windows.tables:
+                operator = windows.inputs[table.input]
+                moved[table.input] = operator.apply(*table.advance(operator, ticks), 1)
+            matches = windows.prober.match(moved, 1) if windows.prober else None
+            yield from self._take_ticks(Moved(ticks, moved, matches, self.position.clock, []), every_tick=True)
             yield from self._deferred
+            for table in windows.tables:
+                windows.inputs[table.input].settle()
 
     def output_clock(self) -> int:
         stamp, clock = self.plan.output.stamp, self.position.clock

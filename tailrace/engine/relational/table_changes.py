@@ -54,6 +54,11 @@ class TableChanges(Stateful):
         return moves.spans[~np.isin(moves.spans.ids, removals)], np.union1d(moves.gone, removals)
 
 
+def as_removals(changes: pa.Table) -> pa.Table:
+    """Return the changes that remove the rows which these add."""
+    return changes.set_column(changes.column_names.index(GONE), GONE, pa.repeat(True, len(changes)))
+
+
 def _without_passing_rows(changes: pa.Table) -> pa.Table:
     """A view's tables may change while the query has no tick. A row that comes and goes meanwhile is never seen."""
     first = int(np.flatnonzero(instants(changes[ORDER]) != NO_TIME).max(initial=-1)) + 1

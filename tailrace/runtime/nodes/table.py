@@ -1,5 +1,8 @@
 """One active table in the shared plan: storing its query's results, and passing on its changes."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
@@ -49,6 +52,8 @@ class TableSink(FollowedTable):
         self.fed_before = self.fed
         self._held: KeyedRows | None = None
         """The rows of a REPLACE table that `is_followed`. Its query names only the keys of those that go."""
+        self.rows_before: Callable[[int, int], pa.Table | None] = lambda *_: None
+        """Given a tick's ORDER and CAUSE: the rows that a REPLACE table had before it, if its query can tell."""
 
     @property
     def every_tick(self) -> bool:
@@ -150,12 +155,20 @@ class TableSink(FollowedTable):
 
     def as_it_stands(self) -> Release:
         """Return a REPLACE table's committed rows, as changes that sort before every tick."""
-        changes = self._no_changes
-        if self.table.replace:
-            rows = self._contents()
-            self._keys, zeros = rows[KEY], np.zeros(len(rows), np.int64)
-            changes = beside(rows, pa.table({GONE: zeros.astype(bool), ORDER: zeros + NO_TIME, CAUSE: zeros}))
-        return Release(changes, NONE, EARLIEST if self.clock is None else self.clock, None)
+        if not self.table.replace:
+            return self.with_no_rows()
+        self._keys = (rows := self._contents())[KEY]
+        return self._before_every_tick(rows)
+
+    def as_of(self, order: int, cause: int) -> Release:
+        """The same with the rows that a past tick saw, where those are known."""
+        if not self.table.replace:
+            return self.with_no_rows()
+        rows = self.rows_before(order, cause)
+        return self._before_every_tick(self._contents() if rows is None else rows)
+
+    def with_no_rows(self) -> Release:
+        return Release(self._no_changes, NONE, EARLIEST if self.clock is None else self.clock, None)
 
     def widen(self, table: ActiveTable) -> None:
         """Take a definition that may have more columns at the end."""
@@ -168,6 +181,11 @@ class TableSink(FollowedTable):
 
     def _contents(self) -> pa.Table:
         return self._services.storage.contents(self.table)
+
+    def _before_every_tick(self, rows: pa.Table) -> Release:
+        zeros = np.zeros(len(rows), np.int64)
+        marks = pa.table({GONE: zeros.astype(bool), ORDER: zeros + NO_TIME, CAUSE: zeros})
+        return replace(self.with_no_rows(), rows=beside(rows, marks))
 
     def _with_numbers(self, changes: pa.Table) -> pa.Table:
         return changes.append_column(CQSEQ.name, pa.array(np.arange(len(changes)) + self._logged + 1))

@@ -1,6 +1,7 @@
 """A task whose query has windows of its own: any pattern, and any query but one over a plain time window or NOW."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from tailrace.engine.relational.group_query import GroupQuery
 from tailrace.engine.relational.merged_query import MergedQuery
 from tailrace.engine.relational.merged_windows import MergedWindows
+from tailrace.engine.relational.table_changes import as_removals
 from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.query import Outputs, Position
 from tailrace.engine.windows import reach
@@ -24,6 +26,7 @@ from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey, UnusableSnapshotError
 from tailrace.runtime.tasks import history, idling, layouts
 from tailrace.runtime.tasks.own_revising import Revising
+from tailrace.runtime.tasks.past_ticks import Mark, PastTicks
 from tailrace.runtime.tasks.rewinding import Rewinder
 from tailrace.runtime.tasks.slices import past_together, read_slice
 from tailrace.runtime.tasks.starting import begin_if_known, new_query
@@ -173,9 +176,9 @@ class OwnTask(Task, StateHolder):
     def fill_again(self, tables: Mapping[TableSink, Release]) -> bool:
         """The rows up to its clock are history. Later ones, of a stream that is ahead, wait for their ticks again."""
         query, position, streams = self.query, self.query.position, self.stream_nodes
-        for index, source in enumerate(self.sources):
-            if isinstance(source, TableSink):
-                query.push(index, tables[source])
+        followed = {index: tables[each] for index, each in enumerate(self.sources) if isinstance(each, TableSink)}
+        for index, table in followed.items():
+            query.push(index, replace(table, rows=table.rows.slice(0, 0)))
         firsts = history.rows_before(position, streams)
         seen, clock, edges = position.seen, position.clock, [-FOREVER] * len(streams)
         position.seen, is_whole = [each.fed.rows for each in streams], True
@@ -194,8 +197,11 @@ class OwnTask(Task, StateHolder):
                 for _ in query.step(self.sink.every_tick):
                     pass
             if is_whole and not query.is_before_start_at:
-                self._repeat_latest_tick(True, self.fed[0])
+                with self._tables_as_of_latest_tick(followed):
+                    self._repeat_latest_tick(True, self.fed[0])
             self._lead()
+        for index, table in followed.items():
+            query.push(index, table)
         for index, stream in enumerate(streams):
             since, until = max(edges[index], stream.past.earliest(firsts[index])), stream.fed.clock
             for release in (
@@ -205,6 +211,18 @@ class OwnTask(Task, StateHolder):
                 position.seen[index] = min(position.seen[index], max(first - 1, seen[index]))
                 query.push(index, replace(release, clock=min(release.clock, until or 0)))
         return is_whole
+
+    @contextmanager
+    def _tables_as_of_latest_tick(self, tables: Mapping[int, Release]) -> Iterator[None]:
+        """Meanwhile its query has the rows that the tick saw, with which ISTREAM must compare the next one."""
+        query, seen = self.query, {}
+        if isinstance(query, MergedQuery) and (latest := query.windows.latest):
+            seen = PastTicks(self, self._services).tables_at(Mark(*latest[2:4])) if tables else {}
+        for index, table in seen.items():
+            query.push(index, replace(table, clock=tables[index].clock))
+        yield
+        for index, table in seen.items():
+            query.push(index, replace(tables[index], rows=as_removals(table.rows)))
 
     def release_state(self) -> None:
         if not self.ticks_with_others:
@@ -308,6 +326,24 @@ class OwnTask(Task, StateHolder):
             origins = (each.clock.state.origin for each in self.stream_nodes)
             if query.plan.has_start or any(each is not None and each <= query.windows.latest[1] for each in origins):
                 yield from query.latest_again()
+
+    def _repeat_latest_tick(self, resumes: bool, fed: Offset) -> None:
+        if not self.refill_table():
+            super()._repeat_latest_tick(resumes, fed)
+
+    def refill_table(self) -> bool:
+        """Give a REPLACE table the latest tick, if the windows alone cannot and the archives can. Return whether so."""
+        query, plan = self.query, self.query.plan
+        lacks_rows = plan.followed or any(each.window.is_now for each in plan.inputs)
+        if not (isinstance(query, MergedQuery) and plan.output.replaces and lacks_rows and query.has_begun):
+            return False
+        if query.has_ticked:
+            return True
+        is_at_end = all(each.stamped_at_end for each in plan.streams)
+        mark = Mark(2 * query.position.clock + 1, 0 if is_at_end else FOREVER)
+        if (results := PastTicks(self, self._services).latest_before(mark)) is not None:
+            self.deliver(results)
+        return results is not None
 
     def _finish_history(self, resumes: bool, fed: list[Offset], has_windows: bool = False) -> None:
         super()._finish_history(resumes, fed, has_windows)

@@ -17,6 +17,7 @@ from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
 from tailrace.runtime.tasks import history, idling, starting
 from tailrace.runtime.tasks.lag import Lag
+from tailrace.runtime.tasks.past_ticks import PastTicks
 from tailrace.runtime.tasks.rounds import Round
 from tailrace.runtime.tasks.scheduled import Scheduled
 from tailrace.runtime.tasks.slices import read_slice
@@ -63,6 +64,8 @@ class Task(Scheduled):
         """The sinks of all tasks before it must have been introduced."""
         if isinstance(self.sink, DerivedNode):
             self.sink.fill_from(self.query.plan, self.stream_nodes, self.floor_of)
+        elif isinstance(self.sink, TableSink):
+            self.sink.rows_before = PastTicks(self, self._services).table_before
 
     def rereads(self, stream: StreamNode) -> bool:
         """Might it ever ask an unarchived stream for rows again? If so, it has `needs_rows_from`."""
