@@ -125,6 +125,26 @@ def test_a_function_that_hangs_or_crashes_costs_only_its_statement_and_dies_with
         other.close()
 
 
+def test_a_slow_column_holds_up_only_its_own_stream(tmp_path, unruly):
+    with Server(tmp_path, "--functions", unruly) as server, ThreadPoolExecutor() as threads, server.connect() as sql:
+        sql.execute(
+            "CREATE STREAM slow (n int, m int GENERATED ALWAYS AS (unruly(n)), ts timestamp CQTIME) TYPE ARCHIVED"
+        )
+        sql.execute("CREATE STREAM other (n int, ts timestamp CQTIME)")
+        hanging = threads.submit(server.send, "slow\n-1,2026-01-05\n")
+        [worker] = hung(unruly)
+        following = threads.submit(server.send, "slow\n7,2026-01-05\n")
+        sql.execute("INSERT INTO other VALUES (1, '2026-01-05')")
+        # The engine would have had to give the call up, which kills its worker.
+        assert not have_ended([worker])
+        sql.execute("ALTER STREAM slow ADD COLUMN added int DEFAULT 3")
+        worker.kill()
+        hung(unruly)[0].kill()
+        assert hanging.result()[-1].startswith("OK accepted=0 rejected=1 ")
+        assert following.result()[-1].startswith("OK accepted=1 ")
+        assert sql.execute("SELECT n, m, added FROM slow").fetchall() == [(7, 7, 3)]
+
+
 def test_an_interrupt_ends_a_call_whose_error_is_hidden(tmp_path, unruly, workers):
     with contextlib.closing(Connection.to_file(tmp_path / "db", tmp_path, 1 << 28, 1 << 24)) as database:
         threading.Thread(target=lambda: hung(unruly) and database.interrupt()).start()

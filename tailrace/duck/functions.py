@@ -46,6 +46,11 @@ class PythonFunction:
 LOADED: dict[str, PythonFunction] = {}
 
 
+def calls_python(sql: str) -> bool:
+    """Might this stored expression call a Python function? The prefix of format 1 is a part of today's."""
+    return any(_FORMAT_1_PREFIX + name.lower() in sql.lower() for name in LOADED)
+
+
 def load_functions(module: str) -> Pool:
     """Have a worker load a module or file. Only databases that are opened afterwards have its functions."""
     pool = Pool(module)

@@ -7,6 +7,7 @@ tables                rows from senders and sources into ordinary tables
 inspect               the tcq_ tables and EXPLAIN ANALYZE
 readers               those who wait for the results of a query that is behind
 overload              the queues of streams that do not block
+computing             input that waits for a Python function in its stream's columns
 deliveries, feeder    rows on their way out to sinks, and in from senders
 holds                 the timers of the senders that hold streams' clocks
 committer, capturing  writes to tables that views follow: committing them, and finding their changes

@@ -23,6 +23,7 @@ from tailrace.model.times import SECOND
 from tailrace.plan.plans import QueryPlan
 from tailrace.plan.views import SubscriptionPlan
 from tailrace.runtime.committer import Commit, Committer
+from tailrace.runtime.computing import ComputedInput
 from tailrace.runtime.deliveries import Deliveries
 from tailrace.runtime.driver import Driver
 from tailrace.runtime.feeder import Feeder, Loss
@@ -65,6 +66,7 @@ class Scheduler:
         services.wake = self.gate.wake
         self._memory = MemoryGuard(self._driver)
         self._feeder = Feeder(self._driver, services, self._memory)
+        self._computed = ComputedInput(self.graph, services, self._feeder.handle)
         self._committer = Committer(self._driver, services)
         self._deliveries = Deliveries(self.graph, self._feeder, services)
         self._triage = Triage(self.graph, self.gate, self._feeder, services)
@@ -89,6 +91,7 @@ class Scheduler:
                     except SqlError as error:
                         call.reply(error)
                 if self._running:
+                    self._computed.go_on()
                     for stream_node in self._held_stream_nodes():
                         self._feeder.time_out_senders(stream_node, now)
                     for stream_node in self._timed_stream_nodes():
@@ -164,6 +167,7 @@ class Scheduler:
             case messages.Stop():
                 # Before recovery is done, what is stored is still right.
                 if self._running:
+                    self._computed.finish()
                     self._feeder.settle()
                     self._committer.commit_all()
                     self._feeder.release_answers(all_of_them=True)
@@ -191,7 +195,7 @@ class Scheduler:
             case Wake():
                 pass
             case _ if isinstance(message, messages.Input):
-                self._feeder.handle(call)
+                self._computed.put(call)
             case Commit():
                 self._committer.put(call)
             case messages.GetPosition():
@@ -320,12 +324,15 @@ class Scheduler:
     def _held_stream_nodes(self) -> list[StreamNode]:
         """Return those whose clocks wait for a sender, unless its next rows may be in their queue."""
         held = (each for each in self.graph.stream_nodes() if each.clock.is_held)
-        return [each for each in held if not self.gate.has_queued(each.stream.oid)]
+        return [each for each in held if not self._has_waiting_input(each)]
 
     def _timed_stream_nodes(self) -> list[StreamNode]:
         """Return those that the wall clock moves or makes idle. One whose input waits in its queue must wait too."""
         timed = (each for each in self.graph.stream_nodes() if each.wall_offset is not None or each.idle_at)
-        return [each for each in timed if not self.gate.has_queued(each.stream.oid)]
+        return [each for each in timed if not self._has_waiting_input(each)]
+
+    def _has_waiting_input(self, stream_node: StreamNode) -> bool:
+        return self.gate.has_queued(oid := stream_node.stream.oid) or self._computed.has_input(oid)
 
 
 def _finish(backup: Backup, call: Call) -> None:

@@ -88,3 +88,9 @@ def test_a_parquet_sink_skips_by_number_where_those_have_gaps(files):
     deliver(files, "out.parquet", [1, 2, 5])
     deliver(files, "out.parquet", [1, 5, 6, 9])
     assert [*parquet_files(files).values()] == [[1, 2, 5], [6, 9]]
+
+
+def test_a_parquet_sink_repeats_no_row_of_a_file_whose_first_was_deleted_after_a_crash(files):
+    deliver(files, "out.parquet", [1, 2, 3], [4, 5, 6])
+    deliver(files, "out.parquet", [2], [3, 5, 6, 7], [8])
+    assert [*parquet_files(files).values()] == [[1, 2, 3], [4, 5, 6], [7], [8]]

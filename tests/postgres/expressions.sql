@@ -96,3 +96,6 @@ select string_agg(v, s), string_agg(v, s order by n desc), string_agg(v, s) filt
 select string_agg(distinct v, s), string_agg(distinct v, s order by v desc), string_agg(distinct v, s order by s) from (values ('b','-'),('a','+'),('b','-'),('b',null),('b',null),('a','*')) t(v,s)
 select string_agg(v, case when n % 2 = 0 then ',' else ';' end) over (order by n rows 2 preceding), string_agg(v, (select '/')) over () from (values (1,'a'),(2,'b'),(3,null),(4,'d')) t(n,v) order by n
 select string_agg(distinct v, v order by n) from (values (1,'a')) t(n,v)
+SELECT g, i > 1 AS big, count(*) FROM (VALUES (1, 1), (1, 2), (2, NULL)) AS t (g, i) GROUP BY ROLLUP (g, i > 1) ORDER BY 1, 2, 3
+SELECT i IS NULL AS a, g = 1 AND i IN (1, 3) AS b, grouping(i IS NULL), count(*) FROM (VALUES (1, 1), (1, 2), (2, NULL)) AS t (g, i) GROUP BY CUBE (i IS NULL, g = 1 AND i IN (1, 3)) ORDER BY 1, 2, 3, 4
+SELECT g, NOT i BETWEEN 2 AND 3 AS b, count(*) FROM (VALUES (1, 1), (1, 2), (2, NULL)) AS t (g, i) GROUP BY GROUPING SETS (NOT i BETWEEN 2 AND 3, (g, NOT i BETWEEN 2 AND 3), ROLLUP (g), ()) ORDER BY 1, 2, 3

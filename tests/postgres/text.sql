@@ -42,3 +42,6 @@ select decode('abc', 'hex')
 -- The text of floats
 select x, x::text, array[x], array[x]::text, concat(x), to_json(x) from unnest('{1e15,1e14,1e23,0.00001,-0,NaN,-Infinity,null}'::float8[]) v(x)
 select x, x::text, array[x]::text, to_json(x) from (values (1e6::real), (100000::real), (400678.625::real), (0.1::real), (9e9::real)) v(x)
+SELECT 'a'::text || '\x41'::bytea AS a, '\x41'::bytea || 'a'::varchar AS b, '\x41'::bytea || 'a' AS c, 'a '::char(3) || '\x00'::bytea AS d, NULL::text || '\x41'::bytea AS e
+SELECT x || b AS a, b || x AS b, b || b AS c, b || NULL AS d, b || upper('a') AS e FROM (VALUES ('ab'::bytea, 'c'::text)) AS t (b, x)
+SELECT 1 || '\x41'::bytea

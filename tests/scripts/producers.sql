@@ -70,8 +70,11 @@ one,1,2026-01-05 09:00:01
 \end
 > OK accepted=1 rejected=0 late=0 duplicate=0 shed=0
 
--- An unarchived stream remembers them across a clean stop only.
+-- An unarchived stream remembers them across a clean stop, and across a crash only if its rows are stored one by one.
 CREATE STREAM u (v integer, ts timestamp CQTIME SLACK '1 minute');
+CREATE STREAM viewed (v integer, ts timestamp CQTIME SLACK '10 seconds');
+CREATE MATERIALIZED VIEW total AS SELECT sum(v) FROM viewed;
+CREATE ACTIVE TABLE each_row APPEND AS SELECT v FROM viewed < NOW >;
 \send
 COPY u FROM STDIN (PRODUCER 'a')
 1,2026-01-05 09:00:01
@@ -83,13 +86,32 @@ COPY u FROM STDIN (PRODUCER 'a')
 1,2026-01-05 09:00:01
 \end
 > OK accepted=0 rejected=0 late=0 duplicate=1 shed=0
+\send
+COPY viewed FROM STDIN (PRODUCER 'a')
+1,2026-01-05 09:00:01
+2,2026-01-05 09:00:20
+4,2026-01-05 09:00:10
+\end
+> OK accepted=3 rejected=0 late=0 duplicate=0 shed=0
 \crash
+-- The row that waited was lost, and is taken again.
+\send
+COPY viewed FROM STDIN (PRODUCER 'a')
+1,2026-01-05 09:00:01
+2,2026-01-05 09:00:20
+4,2026-01-05 09:00:10
+8,2026-01-05 09:00:40
+\end
+> OK accepted=2 rejected=0 late=0 duplicate=2 shed=0
+SELECT (TABLE total), sum(v) FROM each_row;
+> 7|7
 \send
 COPY u FROM STDIN (PRODUCER 'a')
 1,2026-01-05 09:00:01
 \end
 > OK accepted=1 rejected=0 late=0 duplicate=0 shed=0
 SELECT message FROM tcq_errors;
+> ...lost 1 rows that waited
 > ...lost 1 rows that waited
 
 \send

@@ -11,6 +11,7 @@ import os
 import re
 import time
 import uuid
+from bisect import bisect_right
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import suppress
 from pathlib import Path
@@ -122,14 +123,16 @@ def _was_written(file: OpenFile, before: Stamp) -> bool:
 class ParquetSink:
     """Each batch is a file, which has its name only once it is whole, and never replaces another.
 
-    A run and a cqseq always mean the same row. So a file that has a batch's name holds the batch's first rows.
-    The numbers may have gaps, so each file says which is its last.
+    A run and a cqseq always mean the same row, and a file is named after its first. So the files tell which rows were
+    delivered before a crash, even if some of those have been deleted since. Each file says which number is its last.
     """
 
     def __init__(self, job: Job) -> None:
         self._job = job
         self._run, self._found = "", range(0)
         """The numbers in the last file that was found to exist, which may reach into the next batch."""
+        self._firsts: list[int] = []
+        """In order, the first numbers of the files that the run had at its first batch."""
 
     def remove_leftovers(self) -> None:
         """A crash leaves a temporary file. A recent one may be another server's."""
@@ -147,14 +150,36 @@ class ParquetSink:
             if column.type.element.name in ("inet", "cidr", "interval") or column.type.element == NUMERIC:
                 rows = rows.set_column(index, column.name, render(rows[index].combine_chunks(), column.type))
         rows, numbers = rows.replace_schema_metadata({_LAST_CQSEQ: str(batch.numbers[-1])}), batch.numbers
-        done = self._found.stop if batch.run == self._run and int(numbers[0]) in self._found else 0
-        while (start := int(np.searchsorted(numbers, done))) < len(rows):
-            name = path.with_stem(f"{path.stem}-{batch.run[:8]}-{numbers[start]:012}")
-            if not os.path.lexists(name) and _create(name, rows[start:], path):
-                break
-            self._run, self._found = batch.run, _numbers_in(name, int(numbers[start]))
-            done = self._found.stop
+        if batch.run != self._run:
+            self._run, self._found, self._firsts = batch.run, range(0), _first_numbers(path, batch.run)
+        start = 0
+        while start < len(rows):
+            name = _name_of(path, batch.run, first := int(numbers[start]))
+            if not self._was_delivered(path, first):
+                if not os.path.lexists(name) and _create(name, rows[start:], path):
+                    break
+                self._found = _numbers_in(name, first)
+            start = int(np.searchsorted(numbers, self._found.stop))
         sync_folder(path.parent)
+
+    def _was_delivered(self, path: Path, number: int) -> bool:
+        """If so, `_found` has the number. Each of the earlier files is looked at once at most."""
+        if number not in self._found and (count := bisect_right(self._firsts, number)):
+            first = self._firsts[count - 1]
+            # Its reader may have taken it away since.
+            if (name := _name_of(path, self._run, first)).exists():
+                self._found = _numbers_in(name, first)
+            del self._firsts[:count]
+        return number in self._found
+
+
+def _name_of(url_path: Path, run: str, first: int) -> Path:
+    return url_path.with_stem(f"{url_path.stem}-{run[:8]}-{first:012}")
+
+
+def _first_numbers(url_path: Path, run: str) -> list[int]:
+    own = re.compile(rf"{re.escape(f'{url_path.stem}-{run[:8]}')}-([0-9]{{12,}}){re.escape(url_path.suffix)}")
+    return sorted(int(found[1]) for each in url_path.parent.iterdir() if (found := own.fullmatch(each.name)))
 
 
 def _create(name: Path, rows: pa.Table, url_path: Path) -> bool:

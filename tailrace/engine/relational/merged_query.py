@@ -208,6 +208,7 @@ class MergedQuery(Query):
             yield from self._take_ticks(beat, every_tick)
         self.position.clock = max(self.position.clock, beat.clock)
         self.position.note_seen(beat.seen)
+        self.position.note_skipped(beat.skipped)
 
     def latest_again(self) -> Outputs:
         """Evaluate the latest tick that the query had, or would have had, with the windows as they are."""

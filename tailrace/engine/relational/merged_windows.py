@@ -47,6 +47,8 @@ class Moved:
     clock: int
     seen: list[int]
     misses: list[tuple[int, Int64s]] = field(default_factory=list)
+    skipped: list[tuple[int, int]] = field(default_factory=list)
+    """The ranges of times in which a window has just skipped its empty ticks."""
 
 
 class MergedWindows(Stateful):
@@ -119,13 +121,16 @@ class MergedWindows(Stateful):
         queues, clocks = self.merger.queues, [clock for clock in self.clocks if clock is not None]
         windows = [self.inputs[index].window for index in self._live]
         while len(clocks) == len(self._plan.sources) and not is_over():
+            skipped = []
             for index, window in zip(self._live, windows, strict=True):
-                skipped = window.skip_gap(min(*clocks, queues[self._source_of[index]].next_place))
-                if skipped is not None and skipped > position.clock:
-                    yield gap(skipped)
+                if skip := window.skip_gap(min(*clocks, queues[self._source_of[index]].next_place)):
+                    skipped.append((skip.after + 1, skip.until))
+                    if skip.first_tick is not None and skip.first_tick > position.clock:
+                        yield gap(skip.first_tick)
             horizon = min(*clocks, *(window.horizon() for window in windows))
             most = min(window.most_rows() for window in windows) * (1 if every_tick else _COLLAPSED_BEATS)
-            yield from self._beat(merged := self.merger.take(horizon, most, position.seen), position, only_last)
+            merged = self.merger.take(horizon, most, position.seen)
+            yield from self._beat(merged, position, only_last, skipped)
             if merged.clock >= min(clocks) and (not len(merged.places) or not any(len(queue.head) for queue in queues)):
                 break
 
@@ -133,12 +138,19 @@ class MergedWindows(Stateful):
         yield from (tick for index in self._live if (tick := self.inputs[index].window.next_tick()) is not None)
         yield from self.merger.next_due()
 
+    @property
+    def quiet_since(self) -> int:
+        """The earliest time from which one of its windows has counted empty ticks towards a gap."""
+        return min(self.inputs[index].window.quiet_since for index in self._live)
+
     def close(self) -> None:
         """Drop the rows that wait."""
         for queue in self.merger.queues:
             queue.close()
 
-    def _beat(self, merged: Merged, position: Position, only_last: bool) -> Iterator[Moved | Failed]:
+    def _beat(
+        self, merged: Merged, position: Position, only_last: bool, skipped: list[tuple[int, int]]
+    ) -> Iterator[Moved | Failed]:
         plan = self._plan
         beat = Beat(merged.places, merged.times, NONE, merged.clock, merged.own_times)
         arrivals, missed = {}, [self._overtaken(merged, queue) for queue in range(len(plan.streams))]
@@ -175,7 +187,7 @@ class MergedWindows(Stateful):
                 spans, gone = moves[index].spans.renumbered(renumber[own_ticks[index]]), moves[index].gone
             moved.append(operator.apply(spans, gone, len(ticks)))
         matches = self.prober.match(moved, len(ticks)) if self.prober else None
-        yield Moved(ticks, moved, matches, merged.clock, list(self.merged_up_to), misses)
+        yield Moved(ticks, moved, matches, merged.clock, list(self.merged_up_to), misses, skipped)
         for operator in self.inputs:
             operator.settle()
         self.reached = merged.clock

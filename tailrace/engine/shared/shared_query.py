@@ -197,6 +197,7 @@ def _due(alike: list[SharedQuery], release: Release) -> Iterator[range | Gap]:
             yield from (due[start : start + MAX_CALL_ROWS] for start in range(0, len(due), MAX_CALL_ROWS))
     for position in (each.position for each in alike):
         position.next_tick, position.quiet_from = ticker.next_tick, ticker.quiet_from
+        position.note_skipped(ticker.skipped)
 
 
 def _tick_on_rows(cohort: Cohort, queries: Sequence[SharedQuery], rows: pa.Table, memo: Memo, behind: Behind) -> Steps:

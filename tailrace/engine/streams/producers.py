@@ -4,10 +4,12 @@ import numpy as np
 
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import Delivery
+from tailrace.model.times import Int64s
 from tailrace.state.arrays import Mask
 
 MAX_PRODUCERS = 100_000
 MAX_RANGES = 1000
+_MOST_CRASHES = 16
 
 Ranges = list[tuple[int, int]]
 """Sorted ranges [first, after) that do not touch."""
@@ -19,6 +21,8 @@ class Producers:
     def __init__(self, delivered: dict[str, Ranges] | None = None) -> None:
         self.delivered = delivered or {}
         self.changed: set[str] = set()
+        self.crash_clocks: list[int] = []
+        """The stream's clock at each crash that took rows which waited. See `note_crash`."""
 
     def unseen(self, delivery: Delivery) -> Mask:
         """Which of a batch's numbers are new?"""
@@ -26,10 +30,26 @@ class Producers:
         if len(ranges) >= MAX_RANGES and len(joined(ranges, first, first + delivery.count)) > MAX_RANGES:
             message = f'the numbers of producer "{delivery.producer}" have more than {MAX_RANGES} gaps'
             raise SqlError(SqlState.PROGRAM_LIMIT, message, hint="OFFSET should go on where its last rows ended.")
-        is_new = np.ones(delivery.count, bool)
-        for start, after in ranges:
-            is_new[max(0, start - first) : max(0, after - first)] = False
-        return is_new
+        return ~_among(ranges, delivery)
+
+    def note_crash(self, clock: int) -> None:
+        """The rows that waited for this clock are lost. So a number so far stays used only if its row is not later."""
+        earlier = tuple(_before_crash("", each) for each in self.crash_clocks)
+        for name in [each for each in self.delivered if not each.startswith(earlier)]:
+            ranges, renamed = self.delivered.pop(name), _before_crash(name, clock)
+            for first, after in self.delivered.get(renamed, []):
+                ranges = joined(ranges, first, after)
+            self.delivered[renamed] = ranges
+            self.changed |= {name, renamed}
+        self.crash_clocks = [*(each for each in self.crash_clocks if each != clock), clock][-_MOST_CRASHES:]
+
+    def released_before_crashes(self, delivery: Delivery, times: Int64s) -> Mask:
+        """Take the time of each of a batch's numbers."""
+        was_released = np.zeros(delivery.count, bool)
+        for clock in self.crash_clocks:
+            ranges = self.delivered.get(_before_crash(delivery.producer, clock), [])
+            was_released |= _among(ranges, delivery) & (times <= clock)
+        return was_released
 
     def note(self, delivery: Delivery) -> None:
         name, first = delivery.producer, delivery.first
@@ -38,6 +58,17 @@ class Producers:
         if len(self.delivered) > MAX_PRODUCERS:
             del self.delivered[oldest := next(iter(self.delivered))]
             self.changed.add(oldest)
+
+
+def _before_crash(producer: str, clock: int) -> str:
+    return f"{clock}\x1f{producer}"
+
+
+def _among(ranges: Ranges, delivery: Delivery) -> Mask:
+    is_among = np.zeros(delivery.count, bool)
+    for start, after in ranges:
+        is_among[max(0, start - delivery.first) : max(0, after - delivery.first)] = True
+    return is_among
 
 
 def joined(ranges: Ranges, first: int, after: int) -> Ranges:

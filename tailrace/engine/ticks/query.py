@@ -20,11 +20,13 @@ from tailrace.plan.plans import Emit, QueryPlan, Shared, Whole
 from tailrace.state.arrays import Mask, starts_run
 from tailrace.state.delta import Delta, consolidated
 from tailrace.state.key_bytes import value_bytes
+from tailrace.state.ranges import Ranges
 from tailrace.state.stateful import Stateful, stored, weigh
 from tailrace.state.store import ALREADY, NEVER, Spans
 
 # Of the ticks that one bad row spoils together, this many are reported one by one.
 MAX_REPORTED_TICKS = 1000
+_MOST_GAPS = 1000
 
 
 @dataclass
@@ -54,6 +56,8 @@ class Position:
     """In shared state, the place from which all its rows are kept, if that is before its next window."""
     touched: list[tuple[int, int]] = field(default_factory=list)
     """In shared state, the ranges of ticks that it has yet to revise."""
+    skipped: list[tuple[int, int]] = field(default_factory=list)
+    """The ranges of times in which it has skipped empty windows. A row from behind may give it ticks there."""
     firsts: list[int] = field(default_factory=list)
     """For each stream, the last row from before it was made."""
     by_time: list[int] = field(default_factory=list)
@@ -69,6 +73,16 @@ class Position:
         """Take the last row of each stream that has had its ticks."""
         triples = zip(self.seen, cqseqs, self.by_time or [0] * len(cqseqs), strict=True)
         self.seen = [max(seen, last) if last > history else seen for seen, last, history in triples]
+
+    def note_skipped(self, times: list[tuple[int, int]]) -> None:
+        if times:
+            self.skipped = list(Ranges.from_json([*self.skipped, *times])[-_MOST_GAPS:])
+
+    def take_skipped(self, times: Ranges) -> Ranges:
+        """Return those of these times that were skipped, and are to have their ticks now."""
+        skipped = Ranges.from_json(self.skipped)
+        self.skipped = list(skipped - times)
+        return skipped & times
 
     def copy(self) -> "Position":
         """Its other lists are replaced, and never changed."""

@@ -3,7 +3,8 @@
 import numpy as np
 
 from tailrace.engine.windows.calendar import Grid, shift
-from tailrace.model.times import DAY, FOREVER, HOUR, Int64s, Span
+from tailrace.engine.windows.ticker import MAX_EMPTY_WINDOWS
+from tailrace.model.times import DAY, FOREVER, HOUR, LONGEST, Int64s, Span
 from tailrace.plan.plans import Emit, QueryPlan
 from tailrace.plan.windows import Landmark, Range, Session, Window
 
@@ -30,6 +31,11 @@ def first_needed(plan: QueryPlan, place: int) -> int:
         return -FOREVER
     leeway = 4 * HOUR if any(each.window.zone for each in plan.inputs) else 0
     return place - leeway - 2 * _longest_advance(plan) - max(_with_leeway(each or 0) for each in lengths)
+
+
+def patience(plan: QueryPlan) -> int:
+    """Return a time for which its empty windows tick at most, before the rest of a gap is skipped."""
+    return min((MAX_EMPTY_WINDOWS + 1) * _longest_advance(plan), LONGEST)
 
 
 def has_tick(window: Window, after: Int64s, up_to: Int64s) -> np.ndarray:

@@ -25,6 +25,8 @@ class Ticker:
         self._window = window
         self.next_tick = next_tick
         self.quiet_from = quiet_from
+        self.skipped: list[tuple[int, int]] = []
+        """The first and last time of each stretch of ticks that it has skipped."""
 
     def due(self, places: Int64s, clock: int) -> Iterator[range | Gap]:
         """Yield the ticks that the clock has reached, given the places of the rows released meanwhile."""
@@ -51,4 +53,6 @@ class Ticker:
             yield range(self.next_tick, min(end, give_up), self._window.advance)
         if self.next_tick <= give_up < end:
             yield Gap(give_up)
+        if (first := max(self.next_tick, give_up)) < end:
+            self.skipped.append((first - self._window.advance + 1, end - self._window.advance))
         self.next_tick = max(self.next_tick, end)

@@ -1,6 +1,7 @@
 """Windows as arithmetic on row ids: which ticks a beat brings, and which rows enter and leave at each."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -64,6 +65,14 @@ class Moves:
 NO_MOVES = Moves(NONE, NONE, NONE, NO_SPANS, NONE)
 
 
+class Skip(NamedTuple):
+    """The ticks in (after, until] are skipped. If they begin a gap, it has its `first_tick`."""
+
+    after: int
+    until: int
+    first_tick: int | None
+
+
 class WindowOperator(Stateful):
     def __init__(self, window: Window, store: Store, stamped_at_end: bool) -> None:
         self._window = window
@@ -97,9 +106,17 @@ class WindowOperator(Stateful):
     def most_rows(self) -> int:
         return MAX_BEAT_ROWS
 
-    def skip_gap(self, until: int) -> int | None:
-        """Skip to `until` if too many windows in a row were empty. Return the first tick that a new gap skips."""
+    @property
+    def quiet_since(self) -> int:
+        """The time from which it has counted empty windows towards a gap, if it is doing so."""
+        return FOREVER
+
+    def skip_gap(self, until: int) -> Skip | None:
+        """Skip to `until` if too many windows in a row were empty."""
         return None
+
+    def begin_in_gap(self) -> None:
+        """Too many windows before its start were empty."""
 
     def next_tick(self) -> int | None:
         """Return when the clock alone will next make it tick."""
@@ -214,13 +231,24 @@ class Slider(WindowOperator):
             return FOREVER
         return self.cursor + advance.nominal * max(1, MAX_EMPTY_WINDOWS - self.empty_run)
 
-    def skip_gap(self, until: int) -> int | None:
+    @property
+    def quiet_since(self) -> int:
+        advance = self._window.advance
+        if not isinstance(advance, Span) or not self.empty_run or self.skipping:
+            return FOREVER
+        return self.cursor - self.empty_run * advance.nominal
+
+    def skip_gap(self, until: int) -> Skip | None:
         if self.empty_run < MAX_EMPTY_WINDOWS or self.after < self._store.next_id or (tick := self.next_tick()) is None:
             return None
         if tick > until:
             return None
-        self.cursor, was_skipping, self.skipping = until, self.skipping, True
-        return None if was_skipping else tick
+        skip = Skip(self.cursor, until, None if self.skipping else tick)
+        self.cursor, self.skipping = until, True
+        return skip
+
+    def begin_in_gap(self) -> None:
+        self.empty_run, self.skipping = MAX_EMPTY_WINDOWS, True
 
     def next_tick(self) -> int | None:
         return grid.after(self.cursor) if (grid := self._grid) else None

@@ -130,6 +130,7 @@ class Recovery:
             if self._path(key).exists():
                 raise refusal(self._path(key), str(fault), f'stream "{stream_node.stream.name}"') from fault
         self._lost.add(stream_node)
+        stream_node.restore_after_crash()
         if count := stream_node.counters.waiting:
             message = f"{_CRASHED}, and lost {count} rows that waited"
             self._report(str(stream_node.stream.name), stream_node.fed.clock, message)

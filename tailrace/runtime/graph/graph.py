@@ -212,7 +212,9 @@ class Graph:
             elif isinstance(node, ViewNode):
                 for each in (each for each in inputs if each in readers):
                     readers[each].append(node)
+        stored_by_row = _stored_by_row(self.order)
         for stream in streams:
+            stream.is_stored_by_row = stream in stored_by_row
             stream.rereaders, stream.first_rows = readers[stream], sorted(first_rows[stream])
             if not isinstance(stream, DerivedNode) and not stream.stream.system_time:
                 stream.next_tick = next_tick_of(stream, self.downstream([stream]))
@@ -439,3 +441,15 @@ class Graph:
             read = {stream_node.stream.oid for task in self.all_tasks() for stream_node in task.stream_nodes}
             for oid in system.SYSTEM_STREAMS.keys() - read:
                 self.sources.pop(oid, None)
+
+
+def _stored_by_row(order: Order) -> set[Node]:
+    """Return the nodes whose rows each have an effect that is stored at once. A window's wait for its tick."""
+    found = set[Node]()
+    for node, inputs in reversed(order):
+        is_archive = isinstance(node, StreamNode) and node.stream.archived
+        if node.node and (is_archive or isinstance(node, TableSink | ViewNode)):
+            found.add(node)
+        if node in found and not (isinstance(node, Task) and node.query.plan.keeps_rows):
+            found.update(inputs)
+    return found

@@ -20,11 +20,13 @@ from tailrace.ipc.messages import Rows
 from tailrace.model.definitions import Column, Stream, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import CSV, MAX_RAW_CHARACTERS, MAX_REFUSALS, Delivery, Refusal, Tally, late_advice
-from tailrace.model.times import Int64s, format_duration, format_instant, instants
+from tailrace.model.times import NO_TIME, Int64s, format_duration, format_instant, instants
 from tailrace.plan.plans import INDEX, ROWS
-from tailrace.state.arrays import Mask, beside
+from tailrace.state.arrays import Mask, beside, scattered
 
 Outcome = tuple[Tally, list[Refusal]]
+# The SQLSTATE and message for a row whose generated column fails.
+_FAILURE = "#failure"
 
 
 class Screened(NamedTuple):
@@ -33,8 +35,11 @@ class Screened(NamedTuple):
     """How many rows have been left out of it."""
 
 
-def screened(batches: Sequence[Rows], producers: Producers) -> list[Screened | SqlError]:
-    """Leave out what was delivered before, also by an earlier one of these. The producers stay as they are."""
+def screened(batches: Sequence[Rows], producers: Producers, time_column: str = "") -> list[Screened | SqlError]:
+    """Leave out what was delivered before, also by an earlier one of these. The producers stay as they are.
+
+    If the producers have `crash_clocks`, the rows must have their times.
+    """
     names = (each.delivery.producer for each in batches if each.delivery)
     trial = Producers({name: producers.delivered.get(name, []) for name in names})
 
@@ -45,6 +50,12 @@ def screened(batches: Sequence[Rows], producers: Producers) -> list[Screened | S
             is_new = trial.unseen(delivery)
         except SqlError as error:
             return error
+        if producers.crash_clocks:
+            times = np.full(delivery.count, NO_TIME)
+            times[np.delete(np.arange(delivery.count), delivery.refused)] = instants(
+                batch.rows[time_column].fill_null(0)
+            )
+            is_new &= ~producers.released_before_crashes(delivery, times)
         if new := int(np.count_nonzero(is_new)):
             trial.note(delivery)
         return Screened(batch if new == delivery.count else only_new(batch, delivery, is_new), delivery.count - new)
@@ -110,36 +121,41 @@ def widened(rows: pa.Table, stream: Stream, database: Connection) -> pa.Table:
     return rows.select([column.name for column in columns])
 
 
-def generate(
-    rows: pa.Table, stream: Stream, lines: Int64s | int | None, database: Connection
-) -> tuple[pa.Table, Int64s | int | None, list[Refusal], Int64s | None]:
-    """Add the generated columns. Return the rows for which that worked, their lines, refusals, and their indexes."""
+def computed(rows: pa.Table, stream: Stream, now: int, database: Connection) -> pa.Table:
+    """Return the rows with all of the stream's columns, and if a generated one fails for any, with `_FAILURE` too."""
+    names = [column.name for column in stream.columns]
+    if rows.schema.names[: len(names)] == names:
+        return rows
+    rows = complete(rows, stream, now, database)
     if not (generated := [column for column in stream.columns if column.generated]):
-        return rows, lines, [], None
+        return rows
     given = [column for column in stream.columns if not column.generated]
     values = ", ".join(assigned(column.generated or "", column) for column in generated)
-    sql = f"SELECT {identifier(INDEX)}, {values} FROM ({typed_rows(given, ROWS, INDEX)})"
-    made = project(database, sql, rows)
-    all_lines = lines + np.arange(len(rows)) if isinstance(lines, int) else lines
-    failed = made.failed[:MAX_REFUSALS]
-    raws = render_lines(render_columns(rows.take(failed), given), CSV).to_pylist()
-    refused = [
-        Refusal(
-            None if all_lines is None else int(all_lines[index]),
-            "malformed",
-            error.state,
-            error.message,
-            raw[:MAX_RAW_CHARACTERS],
-        )
-        for index, error, raw in zip(failed, made.errors, raws, strict=False)
-    ]
-    whole = beside(rows.take(made.kept) if len(made.failed) else rows, conform(made.rows, arrow_schema(generated)))
-    return (
-        whole.select([column.name for column in stream.columns]),
-        None if all_lines is None else all_lines[made.kept],
-        refused,
-        made.kept,
-    )
+    made = project(database, f"SELECT {identifier(INDEX)}, {values} FROM ({typed_rows(given, ROWS, INDEX)})", rows)
+    columns = conform(made.rows, arrow_schema(generated))
+    if not len(made.failed):
+        return beside(rows, columns).select(names)
+    failures = pa.table({_FAILURE: [f"{error.state.value} {error.message}" for error in made.errors]})
+    whole = beside(rows, scattered(columns, made.kept, len(rows))).select(names)
+    return beside(whole, scattered(failures, made.failed, len(rows)))
+
+
+def without_failed(
+    rows: pa.Table, stream: Stream, lines: Int64s | int | None
+) -> tuple[pa.Table, Int64s | int | None, list[Refusal], Int64s | None]:
+    """Take `computed` rows. Return those that have all their columns, their lines, refusals, and their indexes."""
+    if _FAILURE not in rows.schema.names:
+        return rows, lines, [], None
+    has_failed = rows[_FAILURE].is_valid().to_numpy()
+    kept, failed = np.flatnonzero(~has_failed), np.flatnonzero(has_failed)[:MAX_REFUSALS]
+    given, reported = [column for column in stream.columns if not column.generated], rows.take(failed)
+    raws = render_lines(render_columns(reported.select([column.name for column in given]), given), CSV).to_pylist()
+    refused = []
+    for index, failure, raw in zip(failed.tolist(), reported[_FAILURE].to_pylist(), raws, strict=True):
+        state, _, message = failure.partition(" ")
+        refused.append(Refusal(line_of(index, lines), "malformed", SqlState(state), message, raw[:MAX_RAW_CHARACTERS]))
+    own_lines = None if lines is None else lines + kept if isinstance(lines, int) else lines[kept]
+    return rows.drop_columns(_FAILURE).take(kept), own_lines, refused, kept
 
 
 def tally(rows: pa.Table, stream: Stream, verdict: Verdict) -> Tally:

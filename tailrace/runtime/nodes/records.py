@@ -23,8 +23,8 @@ def store_producers(writer: Writer, node: str, producers: Producers) -> None:
     writer.append(PRODUCERS, pa.Table.from_pylist(rows))
 
 
-def producers_from(delivered: dict[str, list[list[int]]]) -> Producers:
-    return Producers({name: [(first, after) for first, after in own] for name, own in delivered.items()})
+def as_delivered(stored: dict[str, list[list[int]]]) -> dict[str, list[tuple[int, int]]]:
+    return {name: [(first, after) for first, after in own] for name, own in stored.items()}
 
 
 def store_clocks_met(writer: Writer, node: str, cqseqs: pa.ChunkedArray, met: Int64s | None) -> None:

@@ -19,7 +19,7 @@ from tailrace.model.connectors import Position
 from tailrace.model.definitions import CQSEQ, WEIGHT, LateTable, Overload, SinkConnector, Stream, arrow_schema
 from tailrace.model.errors import SqlError
 from tailrace.model.feeds import REPORTED_REFUSALS, Refusal, Tally
-from tailrace.model.times import FOREVER, Int64s, instants
+from tailrace.model.times import FOREVER, NO_TIME, Int64s, instants
 from tailrace.plan.plans import StateSpec
 from tailrace.runtime.nodes import intake, records
 from tailrace.runtime.nodes.backlog import Backlog
@@ -80,6 +80,8 @@ class StreamNode(Source):
         """By each grain that a query asks for."""
         self.is_revised = False
         """Its query may withdraw rows that it has released."""
+        self.is_stored_by_row = False
+        """A view, table or archive keeps the effect of each of its rows, so its producers must outlast a crash too."""
         self.rereaders: list[Rereader] = []
         self.next_tick: Callable[[Int64s, Int64s], int] | None = None
         """Given the places and the clocks of rows that are behind: the tick before which its readers must have them."""
@@ -153,7 +155,7 @@ class StreamNode(Source):
     def progress(self) -> Progress:
         self.counters.waiting = self.clock.waiting_count
         own = {"clock": dict(vars(self.clock.state)), "counters": dict(vars(self.counters)), "lasts": self.lasts}
-        own["first_gap"] = self._first_gap
+        own |= {"first_gap": self._first_gap, "crash_clocks": self._producers.crash_clocks}
         return (
             super().progress()
             | own
@@ -208,9 +210,18 @@ class StreamNode(Source):
         self._idle_offset = None if clock is None or idle is None else now + idle - clock
         self.is_idle, self.idle_at = False, None if idle is None else now + idle
 
+    def arrival_time(self, received: int) -> int:
+        """Under CQTIME SYSTEM, this never falls, though the wall clock may."""
+        state = self.clock.state
+        times = (received, state.clock, state.newest) if self.stream.system_time else (received,)
+        return max(time for time in times if time is not None)
+
     def take(self, batches: Sequence[Rows], now: int) -> list[Outcome | SqlError]:
         """Take in a run of `alike_runs`, but for duplicates, as if one by one. They have no effect until `run`."""
-        screened = intake.screened(batches, self._producers)
+        if self._producers.crash_clocks:
+            database = self._services.for_intake
+            batches = [replace(each, rows=intake.computed(each.rows, self.stream, now, database)) for each in batches]
+        screened = intake.screened(batches, self._producers, self.stream.time_column)
         sound = [each.batch for each in screened if not isinstance(each, SqlError)]
         tags = [self.misses.tag_of(each.feed) for each in sound]
         starts = accumulate((each.rows.num_rows for each in sound), initial=0)
@@ -237,8 +248,8 @@ class StreamNode(Source):
     def run(self) -> None:
         """Release the rows that the clock has reached, into `latest` and the log."""
         self.latest = release = self.clock.release(self.next_tick)
-        if self._producers.changed and self.stream.archived:
-            records.store_producers(self._writer, self.node or "", self._producers)
+        if self._producers.changed and self.node and (self.stream.archived or self.is_stored_by_row):
+            records.store_producers(self._writer, self.node, self._producers)
         self._producers.changed.clear()
         self._store_late_rows()
         if release is None and len(waiting := self.clock.set_aside()) and self.log:
@@ -330,7 +341,7 @@ class StreamNode(Source):
     def restore(self, snapshot: Snapshot) -> None:
         self.clock.restore_waiting(snapshot.tables["waiting"])
         self.shed_logs = {int(name): ShedLog(int(name), t) for name, t in snapshot.tables.items() if name.isdecimal()}
-        self._producers = records.producers_from(snapshot.facts["producers"])
+        self._producers.delivered = records.as_delivered(snapshot.facts["producers"])
         if "past" in snapshot.facts:
             self.past.load(snapshot.tables)
             self.past.kept_from, self.past.trimmed_at = snapshot.facts["past"]
@@ -338,7 +349,16 @@ class StreamNode(Source):
     def restore_from_log(self, table: str) -> None:
         if self.counters.waiting:
             self.clock.restore_waiting(self._services.storage.waiting(table, self.stream))
-        self._producers = records.producers_from(self._services.storage.producers(self.node or ""))
+        self._load_producers()
+
+    def restore_after_crash(self) -> None:
+        """It has no log, so the rows that waited are lost. Their producers can send them again."""
+        self._load_producers()
+        if self.counters.waiting and self._producers.delivered and not self.stream.system_time:
+            self._producers.note_crash(NO_TIME if self.fed.clock is None else self.fed.clock)
+
+    def _load_producers(self) -> None:
+        self._producers.delivered = records.as_delivered(self._services.storage.producers(self.node or ""))
 
     def _start_from(self, progress: Progress, led: bool) -> None:
         state = ClockState(**progress.get("clock", {}))
@@ -347,6 +367,7 @@ class StreamNode(Source):
         """Of its sources, by oid."""
         self.counters = Counters(**progress.get("counters", {}))
         self._producers = Producers()
+        self._producers.crash_clocks = progress.get("crash_clocks", [])
         if self.stream.archived:
             self.log = self.stream.stored_name
         else:
@@ -372,11 +393,9 @@ class StreamNode(Source):
         messages: Sequence[Message] = (Message(),),
     ) -> tuple[Tally, list[Refusal], Int64s]:
         """Complete the rows, and have the clock judge them. Also return the indexes of those that were behind."""
-        stream, state, offered = self.stream, self.clock.state, rows.num_rows
-        if stream.system_time:
-            now = max(time for time in (now, state.clock, state.newest) if time is not None)
-        rows = intake.complete(rows, stream, now, self._services.for_intake)
-        rows, lines, refusals, kept = intake.generate(rows, stream, lines, self._services.for_intake)
+        stream, offered, now = self.stream, rows.num_rows, self.arrival_time(now)
+        rows = intake.computed(rows, stream, now, self._services.for_intake)
+        rows, lines, refusals, kept = intake.without_failed(rows, stream, lines)
         if stream.overload is Overload.SUMMARIZE:
             rows = rows.append_column(WEIGHT.name, pa.array(np.ones(rows.num_rows, np.int32)))
         if kept is not None:

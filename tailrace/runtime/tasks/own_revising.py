@@ -28,7 +28,8 @@ class Revising:
 
     def run(self, touches: list[Touch], old_start: int | None) -> MergedQuery | None:
         """Return any query that is to take the live one's place. It has gained the ticks up to `old_start`."""
-        oldest = self._rewinder.oldest_clock(self._live)
+        # A row among the empty windows that the live query has counted must start that count again.
+        oldest = min(self._rewinder.oldest_clock(self._live), self._live.windows.quiet_since)
         if not self._restates:
             for touch in touches if not self._plan.output.replaces else ():
                 self._task.miss(touch[self._is_too_late(touch)])
@@ -51,11 +52,20 @@ class Revising:
         for touch in touches:
             ends = touch.places + self._gap + 1 if self._gap else self._last_affected(touch)
             ticks |= Ranges.of(touch.places + 1, np.full(len(touch), FOREVER) if touch.is_range else ends)
+            ticks |= self._into_gaps(touch.places, ends)
         if old_start is not None and not self._gap:
             # The tick that was its first may now be compared with one before it.
             ends = reach.last_affected(self._plan, np.array([old_start]))
             ticks |= Ranges.of([(self._position.start or 0) + 1], ends)
         return ticks
+
+    def _into_gaps(self, places: Int64s, ends: Int64s) -> Ranges:
+        """The limit on empty windows counts anew from where each row `ends`, and may reach ticks that were skipped."""
+        if not (self._position.skipped and self._plan.revises) or self._gap:
+            return NO_RANGES
+        lasts = ends + reach.patience(self._plan)
+        meets = Ranges.from_json(self._position.skipped).meets(places + 1, lasts)
+        return Ranges.of(places[meets] + 1, lasts[meets])
 
     def _last_affected(self, touch: Touch) -> Int64s:
         if not self._plan.revises:
@@ -119,6 +129,8 @@ class Revising:
             return None
         if self._restates:
             self._restate(replay, touches, ticks.within(high=self._position.clock))
+            self._position.take_skipped(ticks)
+            self._position.note_skipped(list(Ranges.from_json(replay.query.position.skipped) & ticks))
         if not replay.has_caught_up:
             replay.query.close()
             return None

@@ -97,7 +97,7 @@ class QueryBatch:
         live = [task for task in self._live.values() if task.query.has_begun]
         with self._guarded():
             for task in live:
-                task.touched.note_origin(release)
+                task.touched.gain_ticks(release)
             for touch in touches_of(self._stream, release) if live else ():
                 predicates = [task.query.plan.shared.predicate for task in live]
                 passing = None if touch.rows is None else self.cohort.passing(touch.rows, predicates)

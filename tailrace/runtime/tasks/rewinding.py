@@ -27,6 +27,7 @@ from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.tasks.history import rows_before
 from tailrace.runtime.tasks.task import Task
 from tailrace.state import stateful
+from tailrace.state.ranges import Ranges
 
 # Where rows can be read back, points only save time, and are kept for this long.
 _CACHED = MINUTE
@@ -173,7 +174,7 @@ class Rewinder:
     def _start(self, live: MergedQuery, point: Point | None, heard_after: int) -> Replay:
         was = live.position
         clock = max(heard_after, was.start or EARLIEST, point.clock if point else -FOREVER)
-        query = self._new_query(replace(was, clock=clock, seen=[FOREVER] * len(was.seen), rows_made=0))
+        query = self._new_query(replace(was, clock=clock, seen=[FOREVER] * len(was.seen), rows_made=0, skipped=[]))
         if point:
             stateful.restore(query, point.tables)
         return Replay(query)
@@ -196,6 +197,8 @@ class Rewinder:
                     query.push(index, release)
                 if not query.has_begun:
                     query.begin(start)
+                    if len(live.plan.inputs) == 1 and Ranges.from_json(live.position.skipped).within(since, since):
+                        query.windows.inputs[0].window.begin_in_gap()
                 replay.outputs += query.step(every_tick=True)
             starts = ends
             if not query.has_begun:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tailrace.engine.shared.revising import on_grid, ticks_holding
 from tailrace.engine.shared.shared_query import SharedQuery
-from tailrace.engine.streams.release import Release
+from tailrace.engine.streams.release import Release, places_of
 from tailrace.engine.windows.ticker import MAX_EMPTY_WINDOWS
 from tailrace.model.times import FOREVER, HOUR, LONGEST
 from tailrace.runtime.nodes.derived import DerivedNode
@@ -19,7 +19,6 @@ from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.tasks.touches import Touch, touch_at
-from tailrace.state.arrays import NONE
 from tailrace.state.ranges import Ranges
 
 # The windows of past ticks that an archive could give again take at most this much memory.
@@ -64,16 +63,29 @@ class TouchedTicks:
             return floor - query.reach - query.window.advance
         return max(floor, query.kept_from) - query.window.pane_width
 
-    def note_origin(self, release: Release) -> None:
-        """Gain the ticks before its first, up to the limit on empty windows after each row."""
-        if self._query.plan.shared.state is None:
-            self._task.lower_start(0, release.origin)
-        elif (before := self._task.lower_start(0, release.origin)) is not None and self._task.restates_output:
-            window, revised = self._query.window, release.revision.places if release.revision else NONE
-            places = np.concatenate(([release.origin or 0], release.behind.places, revised))
-            patience = min(window.visible + MAX_EMPTY_WINDOWS * window.advance, LONGEST)
-            gained = Ranges.of(places + 1, places + patience).within((release.origin or 0) + 1, before)
-            self._touch(self._with_next(gained) - self._unrevisable(self._with_next(gained)))
+    def gain_ticks(self, release: Release) -> None:
+        """Gain the ticks before its first, and those that it has skipped, up to the limit on empty windows.
+
+        That limit counts from any row of the stream, also one that the query's conditions discard.
+        """
+        query, position = self._query, self._query.position
+        before = self._task.lower_start(0, release.origin)
+        if query.plan.shared.state is None:
+            return
+        window, places = query.window, release.behind.places
+        if revision := release.revision:
+            places = np.append(places, places_of(revision.added, self._stream.stream))
+        firsts, lasts = ticks_holding(window, places)
+        places, lasts = places[firsts <= lasts], lasts[firsts <= lasts]
+        position.quiet_from = int(np.max(lasts + window.advance, initial=position.quiet_from))
+        if before is not None and release.origin is not None:
+            position.note_skipped([(release.origin + 1, before)])
+            places, lasts = np.append(places, release.origin), np.append(lasts, release.origin)
+        if position.skipped:
+            patience = min(MAX_EMPTY_WINDOWS * window.advance, LONGEST)
+            gained = self._with_next(position.take_skipped(Ranges.of(places + 1, lasts + patience)))
+            if self._task.restates_output:
+                self._touch(gained - self._unrevisable(gained))
 
     def note_touched(self, touch: Touch, unfilled: Ranges) -> None:
         """The rows have passed its predicate. Its state could not be filled again at the `unfilled` places."""

@@ -14,6 +14,7 @@ from tailrace.runtime.nodes.sources import Services
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Storage
 from tailrace.runtime.tasks import history
+from tailrace.state.ranges import Ranges
 
 
 def new_query(plan: QueryPlan, position: Position, services: Services) -> Query:
@@ -63,6 +64,7 @@ def stand_at(plan: QueryPlan, position: Position, clock: int) -> None:
     if position.start is not None:
         position.clock = min(position.clock, clock if plan.start_at is None else max(clock, plan.start_at - 1))
         position.start = min(position.start, position.clock)
+    position.skipped = list(Ranges.from_json(position.skipped).within(high=position.clock))
     if position.inherited is not None:
         position.inherited = min(position.inherited, position.clock)
     if (tick := position.last_good_tick) is not None and tick > position.clock:

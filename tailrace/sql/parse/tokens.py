@@ -97,6 +97,16 @@ class _Parser(PostgresParser):
             self._retreat(start)
         return super()._parse_type(parse_interval, fallback_to_identifier)
 
+    def _parse_cube_or_rollup(self, with_prefix: bool = False) -> exp.Cube | exp.Rollup | None:
+        """sqlglot's keys stop before a comparison, as do those of its grouping sets."""
+        if with_prefix or not self._match_set((TokenType.CUBE, TokenType.ROLLUP)):
+            return super()._parse_cube_or_rollup(with_prefix)
+        kind = exp.Cube if self._prev.token_type is TokenType.CUBE else exp.Rollup
+        return self.expression(kind(expressions=self._parse_wrapped_csv(self._parse_disjunction)))
+
+    def _parse_grouping_set(self) -> exp.Expr | None:
+        return self._parse_grouping_element()
+
     def _parse_table_sample(self, as_modifier: bool = False) -> exp.TableSample | None:
         """sqlglot's takes only bare numbers."""
         if not self._match(TokenType.TABLE_SAMPLE):

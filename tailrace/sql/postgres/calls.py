@@ -231,9 +231,13 @@ def _arithmetic(node: exp.Expr, symbol: str) -> exp.Expr:
     if may_be_overloaded and (found := _resolved(symbol, sides)) is not None:
         return found
     if symbol == "||":
-        if types.BYTEA in given:
+        # Beside text, a bytea is written out like any other value. An untyped constant beside it is a bytea.
+        is_text = (
+            kind and kind.is_text and not kinds.is_untyped(each) for each, kind in zip(sides, given, strict=True)
+        )
+        if types.BYTEA in given and not any(is_text):
             unify(sides, "operator")
-            return node
+            return kinds.declare(node, types.BYTEA)
         texts = [
             each if kind is None or kind.is_text else casts.converted(each, types.TEXT)
             for each, kind in zip(sides, given, strict=True)
