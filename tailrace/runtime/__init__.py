@@ -13,8 +13,7 @@ holds                 the timers of the senders that hold streams' clocks
 committer, capturing  writes to tables that views follow: committing them, and finding their changes
 memory                the memory limit
 driver                running and changing the plan, from one consistent point to the next
-rebuilding            OR REPLACE of a view, and REFRESH
-resetting             RESET CLOCK
+driving               its parts: running, catching up, and the statements that take much of the plan back
 durability            what is saved, what can go, and recovery
 graph                 the plan as a whole, and the order in which it runs
 tasks, views          the owners of its queries, and its materialized views

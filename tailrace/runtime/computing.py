@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import partial
+from typing import Any
 
 from tailrace.duck.connection import Connection
 from tailrace.duck.functions import calls_python
@@ -110,11 +110,11 @@ def _has_rows(message: object) -> bool:
 def _compute(calls: list[tuple[Call, int]], stream: Stream, database: Connection) -> list[Call | SqlError]:
     """Each call comes with the time that a stream with CQTIME SYSTEM gives its rows."""
 
-    def with_columns(message: object, now: int) -> object:
+    def with_columns(message: Any, now: int) -> Any:
         if isinstance(message, messages.Rows | messages.Gathered):
             return replace(message, rows=intake.computed(message.rows, stream, now, database))
         if isinstance(message, messages.Move):
-            return replace(message, parts=list(map(partial(with_columns, now=now), message.parts)))
+            return replace(message, parts=[with_columns(part, now) for part in message.parts])
         return message
 
     results: list[Call | SqlError] = []

@@ -23,6 +23,7 @@ from tailrace.runtime.committer import Commit
 from tailrace.runtime.nodes.intake import Outcome
 from tailrace.runtime.nodes.sources import Services
 from tailrace.runtime.overload.gate import Gate
+from tailrace.runtime.preemption.jobs import INTERRUPT_EVERY
 from tailrace.runtime.preemption.watchdog import WATCHDOG, Watch
 from tailrace.runtime.storage.database import begin_snapshot
 from tailrace.runtime.storage.following import StillFillingError
@@ -33,8 +34,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _WORKERS, _MOST_IDLE = 64, 8
-# DuckDB forgets an interrupt that comes just before a query starts, so it is repeated.
-_INTERRUPT_EVERY = 0.05
 _MAY_BE_FATAL = (SqlState.DISK_FULL, SqlState.IO_ERROR, SqlState.INTERNAL_ERROR)
 # DuckDB wants a checkpoint whenever its write-ahead log passes 16 MiB.
 MAX_LOG_BYTES = 64 << 20
@@ -151,7 +150,7 @@ class OneTimeRunner:
         if job := self._jobs.get((link, channel)):
             job.canceled = True
             job.database.interrupt()
-            asyncio.get_running_loop().call_later(_INTERRUPT_EVERY, self.cancel, link, channel)
+            asyncio.get_running_loop().call_later(INTERRUPT_EVERY, self.cancel, link, channel)
         return job is not None
 
     def _idle_connection(self) -> Connection:
@@ -192,7 +191,7 @@ class OneTimeRunner:
     def _submit(self, call: Call, work: Callable[[], object], finish: Callable[[], None]) -> None:
         def reply(future: asyncio.Future[object]) -> None:
             if isinstance(error := future.exception(), StillFillingError):
-                asyncio.get_running_loop().call_later(_INTERRUPT_EVERY, self._submit, call, work, finish)
+                asyncio.get_running_loop().call_later(INTERRUPT_EVERY, self._submit, call, work, finish)
                 return
             finish()
             if error is None:
@@ -264,7 +263,7 @@ class OneTimeRunner:
     def _look_at_views(self, call: Call, request: Execute, job: _Job) -> None:
         """Take a snapshot in which the views have had all that the tables have, and say what is wrong with them."""
         following = self._services.following
-        while not following.committing.acquire(timeout=_INTERRUPT_EVERY):
+        while not following.committing.acquire(timeout=INTERRUPT_EVERY):
             if job.canceled:
                 raise Canceled
         try:

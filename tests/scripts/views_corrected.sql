@@ -25,15 +25,27 @@ DELETE FROM s WHERE k = 'a';
 REFRESH MATERIALIZED VIEW most;
 DROP MATERIALIZED VIEW drawn;
 
--- After retention, a sum can still be corrected, and so can a bucket that is whole. The winner of all cannot.
-INSERT INTO s VALUES ('c', 7, '2024-03-04 10:40'), ('d', 8, '2024-03-04 10:55');
+-- After retention, a sum can still be corrected, and so can a bucket that is whole, and a total that keeps its winner.
+CREATE MATERIALIZED VIEW by_key AS SELECT k IS NULL AS unnamed, min(v), max(v), count(*) FROM s GROUP BY 1;
+CREATE MATERIALIZED VIEW least AS SELECT v FROM s ORDER BY v LIMIT 2;
+INSERT INTO s VALUES ('c', 7, '2024-03-04 10:40'), ('d', 8, '2024-03-04 10:55'), ('e', 6, '2024-03-04 10:56');
 \restart
 DELETE FROM s WHERE k = 'c';
-~ missed by "most"
+UPDATE s SET v = 7 WHERE k = 'e';
+SELECT * FROM most, by_key, (SELECT sum(v) FROM least) l ORDER BY unnamed;
+> 8|f|5|8|3|8
+> 8|t|3|3|1|8
+-- Whether a lost row came next after a winner is not known.
+UPDATE s SET v = 9 WHERE k = 'e';
+DELETE FROM s WHERE k = 'e';
+~ missed by "by_key", "most"
+TABLE most;
+> 8
 SELECT * FROM sums;
 > 3|16
 SELECT min FROM hours ORDER BY hour;
 > 3
 > 8
-SELECT name, missed FROM tcq_queries WHERE missed > 0;
+SELECT name, missed FROM tcq_queries WHERE missed > 0 ORDER BY 1;
+> by_key|1
 > most|1

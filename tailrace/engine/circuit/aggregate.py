@@ -43,6 +43,9 @@ class Aggregate(Operator[circuit.Aggregate]):
         yield "groups", self._groups
         yield from ((f"pick {index}", trace) for index, trace in enumerate(self._candidates.values()))
 
+    def winner_traces(self) -> list[RowTrace]:
+        return list(self._candidates.values())
+
     def apply(self, changes: Changes) -> Changes:
         columns = list(map(in_one_piece, changes.rows.columns))
         keys = encode(columns[: self._key_count], len(changes)).rows
@@ -103,7 +106,9 @@ class Aggregate(Operator[circuit.Aggregate]):
         rows = changes.rows.select([*range(self._key_count), *pick.columns])
         own, directions = Delta(rows, changes.at, changes.counts), [ASCENDING] * self._key_count + [*pick.directions]
         batch = Batch(own if len(counted) == len(own) else own[counted], self._key_count, directions)
-        entries, groups, moved = leading(self._candidates[pick], batch, 1, self.keeps_winners_only)
+        entries, groups, moved = result = leading(self._candidates[pick], batch, 1, self.keeps_winners_only)
+        if self.winner_falls is not None:
+            self.winner_falls.append(result.has_fallen)
         of_batch = np.empty(len(batch.keys), np.int64)
         of_batch[batch.groups] = versions.groups[ledger.lines[counted[batch.rows]]]
         touched, added = versions.at(of_batch[groups[moved.rows]], moved.at), np.flatnonzero(moved.signs > 0)

@@ -80,6 +80,7 @@ def _aside(operator: AnyOperator, given: list[Any]) -> Any:
     twin = type(operator)(operator.step, operator.inputs, replace(operator.surroundings, spill=IN_MEMORY))
     restore(twin, state_of(operator))
     twin.is_aside, twin.keeps_winners_only = True, operator.keeps_winners_only
+    twin.winner_falls = operator.winner_falls
     result = database.alongside(partial(twin.apply, *given))()
     restore(operator, state_of(twin))
     operator.failures = twin.failures

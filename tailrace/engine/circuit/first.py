@@ -25,6 +25,16 @@ class Leading(NamedTuple):
     groups: Int64s
     changes: Delta[Int64s]
 
+    @property
+    def has_fallen(self) -> bool:
+        """Has a group lost one of its first rows, without gaining one that comes before that?"""
+        ranks, signs = self.changes.rows, self.changes.signs
+        groups, size = self.groups[ranks], int(self.groups.max(initial=0)) + 1
+        last_gone, last_new = np.full(size, -1), np.full(size, -1)
+        np.maximum.at(last_gone, groups[signs < 0], ranks[signs < 0])
+        np.maximum.at(last_new, groups[signs > 0], ranks[signs > 0])
+        return bool(((last_gone >= 0) & ((last_new > last_gone) | (np.bincount(groups, signs, size) < 0))).any())
+
 
 class First(Operator[circuit.First]):
     """Keeps all rows of its input, or if that only appends, just the first."""
@@ -40,7 +50,9 @@ class First(Operator[circuit.First]):
         first = self.operation
         directions = [ASCENDING] * first.keys + [*first.directions]
         batch = Batch(changes, first.keys, directions)
-        entries, _, moved = leading(self.rows, batch, first.count, self.keeps_winners_only)
+        entries, _, moved = result = leading(self.rows, batch, first.count, self.keeps_winners_only)
+        if self.winner_falls is not None:
+            self.winner_falls.append(result.has_fallen)
         return Delta(decode(entries[moved.rows], self.schema, directions), moved.at, moved.counts)
 
 

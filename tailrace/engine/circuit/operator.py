@@ -64,6 +64,10 @@ class Operator(Generic[T]):
         """In its next step, it ignores the changes whose first column's bytes are below these."""
         self.keeps_winners_only = False
         """Its input only appends, so it drops the rows that have lost. A removal needs those first."""
+        self.winner_falls: list[bool] | None = None
+        """If it is asked to note that: for each step, whether a winner has given way to a worse row, or to none."""
+        self.may_lack_winner = False
+        """That was so for the latest correction, and rows that are lost may have come next."""
         self.is_aside = False
         self._surroundings = surroundings
         self._left_out = RowTrace()
@@ -89,6 +93,10 @@ class Operator(Generic[T]):
     def keyed_traces(self) -> list[RowTrace]:
         """Return those that begin with its keys."""
         return [trace for _, trace in self.traces() if trace is not self._left_out]
+
+    def winner_traces(self) -> list[RowTrace]:
+        """Return those that lack the other rows if it `keeps_winners_only`."""
+        return self.keyed_traces()
 
     def unchanged(self) -> Any:
         """Return what stands for its result's changes when there are none."""

@@ -117,7 +117,7 @@ class Graph:
 
     def held_up(self) -> dict[int, bool]:
         """Return the oids of all results that a query which is behind or paused leads to, and whether one is behind."""
-        queries: list[Task | ViewNode] = [*self.not_live, *self.views.nodes]
+        queries: list[Task | ViewNode] = [*self.not_live, *self.views.held]
         behind = [each for each in queries if each.lagging_since is not None and not each.is_paused]
         if not (late := [*behind, *(each for each in queries if each.is_paused)]):
             return {}

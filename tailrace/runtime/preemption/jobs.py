@@ -14,7 +14,7 @@ from tailrace.runtime.preemption.watchdog import WATCHDOG, Watch
 T = TypeVar("T")
 
 # DuckDB forgets an interrupt that comes just before a query starts, so it is repeated.
-_INTERRUPT_EVERY = 0.05
+INTERRUPT_EVERY = 0.05
 # A thread is made only when all are busy, and a query has two jobs at most.
 _threads = ThreadPoolExecutor(4096, "job")
 _stopping = WeakSet[Future[None]]()
@@ -61,4 +61,4 @@ class Job(Generic[T]):
     def _interrupt_until_done(self) -> None:
         while not self.future.done():
             self._interrupt()
-            wait([self.future], _INTERRUPT_EVERY)
+            wait([self.future], INTERRUPT_EVERY)

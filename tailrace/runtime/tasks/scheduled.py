@@ -115,10 +115,11 @@ class Scheduled(Producer):
             self.turn.fiber.hold()
 
     def catch_up(self, seconds: float) -> Fiber[None] | None:
-        """Work for about this long, with no changes since the writer's last mark. Return the fiber, if that is done."""
+        """Work for about this long. The tables that it follows must be committed.
+
+        Return the fiber, if that is done.
+        """
         assert self.lag
-        if self.query.plan.followed:
-            self._services.writer.flush()
         fiber = self.turn.fiber if self.turn else None
         if fiber is None:
             before = list(self.lag.fed)

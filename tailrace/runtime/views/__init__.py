@@ -1,7 +1,9 @@
 """Materialized views in the shared plan.
 
 views        all of them together: what they share, and which must be filled or follow the clock
-node         one view: the changes that go in and come out
+node         one view: the changes that go in and come out. It extends `building`, which extends `state`
+building     filling it, and taking it live
+state        what it keeps and stores, and how it stands
 computation  its circuit, and how far that has been fed
 inputs       what one round gives it
 turns        its computing, in a fiber that gives way when it is slow

@@ -138,7 +138,7 @@ class Behind:
         """Return the rows that an operator will ignore."""
         recall = Recall(dataflow, given, {n: self._times(n, each) for n, each in changes.items()}, self._database)
         recall.examine(self._clocks, self._floors, removing(changes), done)
-        recall.restore(constants(self._plan))
+        recall.restore(constants(self._plan), changes)
         return {n: changes[n].rows.filter(pa.array(which)) for n, which in recall.missed.items() if which.any()}
 
     def _times(self, number: int, changes: Changes) -> Int64s:

@@ -8,6 +8,9 @@ theirs, and then the change is applied as usual.
 
 A bucket is *sealed* if an operator would need rows for it that are lost. The operator then ignores changes to it. That
 goes by operator, and not by view, so that it is the same for all views that share one.
+
+A total has no buckets. If rows are lost, it keeps the winners that it has, and gains those of the other rows.
+That is all it needs, unless a winner gives way to a worse row.
 """
 
 from collections.abc import Container, Mapping
@@ -20,14 +23,15 @@ import pyarrow.compute as pc
 from tailrace.duck.connection import Connection
 from tailrace.engine.circuit.dataflow import Dataflow
 from tailrace.engine.circuit.horizons import Clocks, horizon_key, key_after, keys_around, keys_at, times_in
-from tailrace.engine.circuit.operator import Changes
+from tailrace.engine.circuit.operator import AnyOperator, Changes
 from tailrace.model.arrow import Mask
 from tailrace.model.times import FOREVER, Int64s
-from tailrace.plan.circuit import Horizon, names_read
+from tailrace.plan.circuit import Horizon, Map, Read, Union, leading_to, names_read
 from tailrace.runtime.views.given import Given
 from tailrace.state.ranges import NO_RANGES, Ranges
 from tailrace.state.row_bytes import PAST_ALL
 from tailrace.state.row_trace import KeyRange
+from tailrace.state.strings import Run
 
 _MOST_READS = 256
 _ALL_TIMES = Ranges.of([-FOREVER], [FOREVER])
@@ -43,6 +47,8 @@ class Recall:
         """For each source, which of its `times` are in a sealed bucket."""
         self._dataflow, self._given, self._times, self._database = dataflow, given, times, database
         self._wanted: dict[int, list[KeyRange]] = {}
+        self._totals: set[int] = set()
+        """The steps that keep their winners, since some of their rows are lost."""
 
     def examine(self, clocks: Clocks, floors: Clocks, removing: set[int], done: Container[object]) -> None:
         """Find what each operator lacks. Those that are `done` have had this delta from another view."""
@@ -53,6 +59,9 @@ class Recall:
             if number not in needy and not (horizon and self._times.keys() & horizon.sources):
                 continue
             sealed = self._key_above_lost(number, horizon)
+            if sealed and self._is_total(number):
+                self._totals.add(number)
+                sealed = b""
             if sealed and horizon and number not in needy:
                 passed = floors if number in dataflow.left_to_chance else clocks
                 sealed = min(sealed, horizon_key(horizon, passed, self._database))
@@ -65,10 +74,15 @@ class Recall:
                 if wanted := touched if number in needy else forgotten:
                     self._wanted[number] = wanted
 
-    def restore(self, constants: Mapping[int, Changes]) -> None:
-        """`constants` are the rows of the sources that never change."""
-        if not self._wanted:
-            return
+    def restore(self, constants: Mapping[int, Changes], changes: Mapping[int, Changes]) -> None:
+        """`constants` are the rows of the sources that never change, and `changes` those that are to be applied."""
+        if self._wanted:
+            self._read_back(constants, changes)
+        for number in self._totals:
+            if self._dataflow.operators[number].may_lack_winner:
+                self._note_missed(number, None, PAST_ALL)
+
+    def _read_back(self, constants: Mapping[int, Changes], changes: Mapping[int, Changes]) -> None:
         scratch, copies = self._dataflow.scratch_for(self._wanted)
         times = {source: own for source in self._given if (own := self._times_to_read(source))}
         scratch.apply(constants)
@@ -79,10 +93,30 @@ class Recall:
         for operator in scratch.operators:
             operator.keeps_winners_only = False
         scratch.apply({source: last for source in times if (last := self._given[source].undoing())})
-        for number, keys in self._wanted.items():
+        for number in self._wanted.keys() - self._totals:
+            keys = self._wanted[number]
             pairs = zip(self._dataflow.operators[number].keyed_traces(), copies[number].keyed_traces(), strict=True)
             for trace, copy in pairs:
                 trace.add(copy.within(keys) + -trace.within(keys))
+        if totals := self._wanted.keys() & self._totals:
+            # The copies try the change, to tell what it does to the winners.
+            for number in totals:
+                _pool_winners(self._dataflow.operators[number], copies[number])
+                copies[number].winner_falls = []
+            scratch.apply({source: changes[source] for source in times if source in changes})
+            for number in totals:
+                self._dataflow.operators[number].may_lack_winner = any(copies[number].winner_falls or ())
+
+    def _is_total(self, number: int) -> bool:
+        """Does it keep the winners among archives' rows of all times, each of which reaches it by itself?"""
+        dataflow = self._dataflow
+        if dataflow.steps[number].horizon or number in dataflow.left_to_chance:
+            return False
+        *earlier, _ = leading_to(dataflow.steps, [number])[0]
+        is_row_wise = all(isinstance(step.operation, Read | Map | Union) for step in earlier)
+        streams = (self._given[each] for each in dataflow.sources_of[number] & self._given.keys())
+        can_read_back = all(each.lost_until != FOREVER for each in streams)
+        return dataflow.operators[number].keeps_winners_only and is_row_wise and can_read_back
 
     def _key_above_lost(self, number: int, horizon: Horizon | None) -> bytes:
         if number in self._dataflow.left_to_chance:
@@ -121,3 +155,11 @@ class Recall:
             return times
         gaps = np.sort(times.lows[1:] - times.highs[:-1])
         return Ranges.of(times.lows, times.highs, step=int(gaps[-_MOST_READS]))
+
+
+def _pool_winners(operator: AnyOperator, copy: AnyOperator) -> None:
+    """Give each the entries that only the other has."""
+    for own, recalled in zip(operator.winner_traces(), copy.winner_traces(), strict=True):
+        difference = recalled.whole() + -own.whole()
+        own.add(Run.of_sorted(difference.entries, np.maximum(difference.counts, 0)))
+        recalled.add(Run.of_sorted(difference.entries, np.maximum(-difference.counts, 0)))

@@ -30,6 +30,8 @@ class Views:
         self.nodes: list[ViewNode] = []
         self.followed: dict[str, FollowedView] = {}
         """By node."""
+        self.held: set[ViewNode] = set()
+        """Those that had queued input or were paused when they last ran."""
         self._services = services
         self._shared = Shared()
         self._stored: dict[ViewNode, dict[str, RowTrace]] = {}
@@ -72,6 +74,7 @@ class Views:
     def remove(self, node: ViewNode) -> None:
         node.close()
         self.nodes.remove(node)
+        self.held.discard(node)
         self._services.following.troubles.pop(node.view.oid, None)
 
     def count_sharers(self, plan: ViewPlan, sources: Mapping[int, Source]) -> list[int]:
@@ -136,6 +139,10 @@ class Views:
         for node in unsaved:
             node.save(self._stored[node])
         for node in (each for each in ran if isinstance(each, ViewNode)):
+            if node.queue or node.is_paused:
+                self.held.add(node)
+            else:
+                self.held.discard(node)
             if trouble := node.trouble:
                 self._services.following.troubles[node.view.oid] = trouble
             else:

@@ -236,8 +236,8 @@ def _arithmetic(node: exp.Expr, symbol: str) -> exp.Expr:
             kind and kind.is_text and not kinds.is_untyped(each) for each, kind in zip(sides, given, strict=True)
         )
         if types.BYTEA in given and not any(is_text):
-            unify(sides, "operator")
-            return kinds.declare(node, types.BYTEA)
+            # DuckDB would give the result no type beside a NULL.
+            return kinds.template("CAST($1 || $2 AS BLOB)", types.BYTEA, *unify(sides, "operator"))
         texts = [
             each if kind is None or kind.is_text else casts.converted(each, types.TEXT)
             for each, kind in zip(sides, given, strict=True)
