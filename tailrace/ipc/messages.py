@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, dataclass_transform
 
 import pyarrow as pa
@@ -36,6 +37,8 @@ SUPPLIED = "#supplied"
 # What one process may have sent to the runtime and not had answered: enough to keep that busy and its batches large,
 # and little enough to keep memory flat.
 WINDOW_BYTES = 32 << 20
+# How much of a POST's body the server may have sent to ingress, and not had answered.
+POST_WINDOW_BYTES = 4 << 20
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
@@ -221,6 +224,8 @@ class Rows(Request[tuple[Tally, list[Refusal]] | None]):
     more_coming: bool = False
     delivery: Delivery | None = None
     feed: int | None = None
+    file: str | None = None
+    """Which of a folder's files the rows are from."""
 
 
 class Gathered(Request[list[tuple[Tally, list[Refusal]] | SqlError | None]]):
@@ -318,6 +323,19 @@ class GetPosition(Request[Position | None]):
     connector: int
 
 
+class GetPages(Request[list[str]]):
+    connector: int
+    numbers: range
+
+
+class KeepPages(Request[None]):
+    """Store `new` pages of a source's position, and delete all others but those that are `kept`."""
+
+    connector: int
+    kept: range
+    new: dict[int, str]
+
+
 MovePart = Rows | Heartbeat | Join | Settle
 
 
@@ -407,8 +425,55 @@ class CopyRows(Request[list[tuple[Tally, list[Refusal]]]]):
     zone: str
 
 
+@dataclass(frozen=True)
+class TableRows:
+    """What one source of a replica has for its table. With `are_new`, no row can have a key that is taken."""
+
+    source: str
+    table: Table
+    batches: list[Rows]
+    replaces: bool
+    are_new: bool
+
+
+@dataclass(frozen=True)
+class PositionMove:
+    table: int
+    source: int
+    before: Position | None
+    after: Position
+
+
+@dataclass(frozen=True)
+class Applied:
+    """`refusals` tell of each source's first. A transaction that `is_full` should be committed now."""
+
+    refusals: dict[str, str]
+    is_full: bool
+
+
+class Replicate(Request[Applied]):
+    """A part of a replica's transaction over these `tables`. The part that has `moves` commits it.
+
+    It is rolled back if a part fails, if its sender dies, and by ReadReplica. `losses` are as in Move.
+    """
+
+    replica: str
+    tables: list[int]
+    rows: list[TableRows]
+    moves: list[PositionMove] | None
+    losses: list[tuple[str, str]]
+
+
+class ReadReplica(Request[dict[int, Position]]):
+    """Return the committed positions of these sources."""
+
+    replica: str
+    sources: list[int]
+
+
 class Feeding(Request[None]):
-    """From the runtime to the server. A table is fed only after the answer to one with `is_fed`, and until the next."""
+    """From the runtime to the server. A table is fed only between an answered one with `is_fed` and its opposite."""
 
     table: int
     is_fed: bool
@@ -553,6 +618,41 @@ class CaughtUp(Message):
 class Ended(Message):
     channel: int
     error: SqlError | None = None
+
+
+# To ingress: the bodies of POSTs.
+
+
+@dataclass(frozen=True)
+class Post:
+    target: FeedTarget
+    origin: str
+    is_compressed: bool
+
+
+class BodyEnd(Enum):
+    WHOLE = auto()
+    CUT_OFF = auto()
+    STOPPING = auto()
+    """It is cut off because the server stops."""
+
+
+@dataclass(frozen=True)
+class PostOutcome:
+    """The totals are of rows that are committed, also if an `error` ended the body."""
+
+    tally: Tally
+    refusals: list[Refusal]
+    error: SqlError | None
+
+
+class BodyPart(Request[PostOutcome | None]):
+    """The first part of a body has its `post`, and the last its `end`. Any may be answered with the outcome."""
+
+    number: int
+    data: bytes = field(repr=False)
+    end: BodyEnd | None
+    post: Post | None
 
 
 # To the server, which alone parses SQL.

@@ -165,6 +165,8 @@ class Stream(Relation):
     lateness: int | None = None
     """How far below the clock a row is still accepted, if the user has said."""
     sender_timeout: int = 2 * SECOND
+    send_flags: str | None = None
+    """How `tailrace send` reads files for it. The server only keeps this."""
     is_revised: bool = False
     """Its first query `withdraws_rows`. Views are planned by this, so it outlasts OR REPLACE."""
 
@@ -276,7 +278,10 @@ class Connector:
 
 @dataclass(frozen=True)
 class SourceConnector(Connector):
+    """One that follows a publication has a `replica`: a random name, shared by those with its URL and publication."""
+
     kind = "source"
+    replica: str | None = None
 
 
 @dataclass(frozen=True)

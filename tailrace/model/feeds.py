@@ -1,6 +1,6 @@
 """Rows on their way in and out as text: how they are laid out, and which were refused."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tailrace.model.definitions import Column, Relation, Stream
@@ -33,12 +33,44 @@ class TextLayout:
     finds_delimiter: bool = False
     encoding: str = "utf-8"
     decimal: str = "."
+    thousands: str | None = None
+    missing: tuple[str, ...] = ()
+    """Further spellings of NULL, in lower case, for the columns that are not text."""
+    short_rows: bool = False
+    """A record may end early, and is NULL in the fields that it lacks."""
     date_order: str | None = None
     time_format: str | None = None
+    """For the timestamp columns that have none in `time_formats`."""
+    time_formats: tuple[tuple[str, str], ...] = ()
+    """Columns' names, each with a format of its own."""
+    envelope: str | None = None
+    """Each record is a change event of this kind."""
+    decimal_handling: str | None = None
+    """With `binary_handling`, how Debezium was set to write values whose spelling does not show it."""
+    binary_handling: str | None = None
+    pattern: str | None = None
+    """What a log's lines match. Without one, it is an access log."""
+    row: str | None = None
+    """The name of the element of XML that is a row."""
+    finds_encoding: bool = False
+    """Each document of XML declares its own."""
+
+    def time_format_of(self, column: Column) -> str | None:
+        """An exact name wins over one that differs in case."""
+        for spelling in (str, str.lower):
+            for name, time_format in self.time_formats:
+                if spelling(name) == spelling(column.name):
+                    return time_format
+        return self.time_format if column.type.is_timestamp else None
 
     @property
     def json(self) -> bool:
         return self.format == "json"
+
+    @property
+    def is_delimited(self) -> bool:
+        """Fields are known by their places, or by a header. In other formats, each record names its own."""
+        return self.format in ("csv", "text")
 
     @property
     def binary(self) -> bool:
@@ -124,6 +156,9 @@ class Refusal:
     state: SqlState
     detail: str
     raw: str
+
+    def in_file(self, name: str | None) -> "Refusal":
+        return replace(self, detail=f'{self.detail} (file "{name}")') if name else self
 
 
 @dataclass(frozen=True)

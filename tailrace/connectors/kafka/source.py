@@ -11,6 +11,7 @@ from contextlib import closing
 from itertools import filterfalse
 
 import numpy as np
+import pyarrow as pa
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from tailrace.connectors.interface import PATIENCE, ConnectorError, Partition, Piece
@@ -60,6 +61,11 @@ class _Reader:
         """For each partition that is being read: how long the source has waited in vain for messages that it has."""
         self._tombstones = Tombstones(job, job.stream) if isinstance(job.stream, Table) and job.stream.key else None
         self._columns = self._tombstones.columns if self._tombstones else job.columns
+        self._avro = None
+        if job.registry:
+            from tailrace.connectors.kafka.avro import AvroMessages
+
+            self._avro = AvroMessages(job, self._tombstones)
 
     async def resume(self, from_end: bool) -> str | None:
         """Return a warning if rows may be lost."""
@@ -78,7 +84,7 @@ class _Reader:
         ends = await self._clients.call(self._survey)
         offsets, before = self.position.offsets, dict(self.position.offsets)
         messages = list(filterfalse(Message.error, events))
-        read = await asyncio.to_thread(self._read, messages) if messages else {}
+        read = await asyncio.to_thread(self._events, messages, await self._entries(messages)) if messages else {}
         # Offsets have gaps, where a transaction ended or compaction removed a message.
         for end in filter(_is_end, filter(Message.error, events)):
             offsets[end.partition() or 0] = max(offsets[end.partition() or 0], end.offset() or 0)
@@ -119,15 +125,21 @@ class _Reader:
             self._assign(added)
         return ends
 
-    def _read(self, messages: list[Message]) -> dict[int, list[Event]]:
-        """Move the position past these messages, and return each partition's events."""
-        numbers = np.fromiter(map(Message.partition, messages), np.int64, len(messages))
-        values = list(map(Message.value, messages))
-        entries = read_messages(self._job, [each or b"" for each in values])
+    async def _entries(self, messages: list[Message]) -> pa.Table:
+        values, empty = list(map(Message.value, messages)), []
         if self._tombstones:
             empty = [index for index, value in enumerate(values) if value is None and messages[index].key() is not None]
-            keys = [messages[index].key() or b"" for index in empty]
-            entries = self._tombstones.added(entries, np.array(empty, np.int64), keys)
+        payloads, keys = [each or b"" for each in values], [messages[index].key() or b"" for index in empty]
+        if self._avro:
+            return await self._avro.read(payloads, np.array(empty, np.int64), keys)
+        entries = await asyncio.to_thread(read_messages, self._job, payloads)
+        if self._tombstones:
+            entries = await asyncio.to_thread(self._tombstones.added, entries, np.array(empty, np.int64), keys)
+        return entries
+
+    def _events(self, messages: list[Message], entries: pa.Table) -> dict[int, list[Event]]:
+        """Move the position past these messages, and return each partition's events."""
+        numbers = np.fromiter(map(Message.partition, messages), np.int64, len(messages))
         owners, events = numbers[entries[MESSAGE].to_numpy()], {}
         for number in np.unique(numbers).tolist():
             self.position.fingerprints[number] = last = Fingerprint.of(messages[np.flatnonzero(numbers == number)[-1]])

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from tailrace.formats.text import ops
 from tailrace.formats.text.decoded import Decoded, Mask, Verdicts, matches, slices
 from tailrace.formats.text.records import NEWLINE, Records, positions
-from tailrace.formats.values.parse import parse_values
+from tailrace.formats.values.parse import parse_column
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlState
 from tailrace.model.feeds import OpField, TextLayout
@@ -64,13 +64,16 @@ def read_carefully(records: Records, columns: tuple[Column, ...], layout: TextLa
     if layout.quote is None:
         message = "an octal or hexadecimal escape is not supported yet"
         verdicts.refuse(matches(whole, _NUMERIC_ESCAPE), SqlState.FEATURE_NOT_SUPPORTED, message)
-    is_short = (grid.field_counts < len(columns)) & ~_are_short_deletes(grid, verdicts.sound, columns, layout)
+    fewest = 1 if layout.short_rows else len(columns)
+    is_short = (grid.field_counts < fewest) & ~_are_short_deletes(grid, verdicts.sound, columns, layout)
     for count in np.unique(grid.field_counts[is_short]).tolist():
         message = f'missing data for column "{columns[count].name}"'
         verdicts.refuse(is_short & (grid.field_counts == count), SqlState.BAD_COPY_FORMAT, message)
     shaped = verdicts.sound
     texts = [_unquoted(grid.fields(shaped, index), layout) for index in range(len(columns))]
-    values = [parse_values(text, column.type, layout) for text, column in zip(texts, columns, strict=True)]
+    if layout.short_rows:
+        texts = [pc.if_else(grid.field_counts[shaped] > index, text, None) for index, text in enumerate(texts)]
+    values = [parse_column(text, column, layout) for text, column in zip(texts, columns, strict=True)]
     return verdicts.decoded(columns, texts, values)
 
 
