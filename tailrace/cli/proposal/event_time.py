@@ -25,6 +25,7 @@ class Survey:
     reading: TimeReading
     count: int = 0
     future: int = 0
+    unread: int = 0
     oldest: int = FOREVER
     newest: int = -FOREVER
     disorder: int = 0
@@ -39,6 +40,7 @@ class Survey:
         # The server refuses rows from the future, so they move no clock.
         times = known[known <= horizon]
         self.count, self.future = self.count + len(times), self.future + len(known) - len(times)
+        self.unread += given.null_count
         if not len(times):
             return
         steps = np.diff(times, prepend=times[0] if self._last is None else self._last)
