@@ -41,6 +41,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.latency
 	$(BIN)/python -m bench.isolation
 	$(BIN)/python -m bench.feeds
+	$(BIN)/python -m bench.send_create
 	$(BIN)/python -m bench.avro
 	$(BIN)/python -m bench.events
 	$(BIN)/python -m bench.posts

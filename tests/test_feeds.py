@@ -122,6 +122,25 @@ def test_what_cannot_be_read_names_the_option_that_settles_it(data, advice):
     assert not rows and advice in cause
 
 
+@pytest.mark.parametrize(
+    ("data", "options", "values"),
+    [
+        ('2026-03-04,"1,234.5",NA\n2026-03-04,"1,23",a\n', {"thousands": ","}, [(1234.5, "NA")]),
+        ("2026-03-04;1.300;a\n2026-03-04;1.3;a\n", {"thousands": ".", "decimal": ","}, [(1300, "a")]),
+        ("2026-03-04,1\u00a0234,a\n", {"thousands": " "}, [(1234, "a")]),
+        ("2026-03-04, na ,NA\n?,1,a\n2026-03-04,x,a\n", {"missing": "NA,?"}, [(None, "NA")]),
+        ("2026-03-04,-999,a\n2026-03-04,-99,a\n", {"missing": "-999"}, [(None, "a"), (-99, "a")]),
+        ('{"ts": "2026-03-04", "n": "?", "s": "?"}\n', {"missing": "?", "format": "json"}, [(None, "?")]),
+        ("2026-03-04,1,a\n2026-03-04\n2026-03-04,1,a,b\n", {"short_rows": "on", "null": "-"}, [(1, "a"), (None, None)]),
+    ],
+)
+def test_other_spellings_of_numbers_and_null(data, options, values):
+    columns = (Column("ts", types.TIMESTAMP, not_null=True), Column("n", types.DOUBLE), Column("s", types.TEXT))
+    batches = list(Decoder(columns, on_port(**options), on_port=True).feed(data.encode()))
+    assert [(row["n"], row["s"]) for batch in batches for row in batch.rows.to_pylist()] == values
+    assert sum(batch.malformed for batch in batches) == data.count("\n") - len(values)
+
+
 MOMENT = datetime(2003, 6, 6, 14, 37, tzinfo=UTC)
 
 

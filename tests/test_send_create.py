@@ -198,7 +198,7 @@ def test_headers_and_rows_of_other_widths(send, text, names, rows, refused):
         ("date,v\n2024d032,1\n", "time_format", "%Yd%j", "2024-02-01 00:00:00|1"),
         ("d,v\n2024-01-01,é\n".encode("latin-1"), "encoding", "latin1", "2024-01-01 00:00:00|é"),
         (
-            "2025-03-03 10:00:00 it began\n2025-03-03 10:00:01 done\n",
+            "2025-03-03 10:00:00 it began\n2025-03-03 10:00:01 done\n2025-03-03 10:00:02 all is well\n",
             "pattern",
             r"(?<ts>\S+ \S+)",
             "2025-03-03 10:00:00",

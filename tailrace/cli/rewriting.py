@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tailrace.cli.inputs import GATHER_SECONDS
 from tailrace.cli.proposal.proposing import Proposal
-from tailrace.cli.segments import Refuse, Segment
+from tailrace.cli.segments import QUESTIONS, Refuse, Segment
 from tailrace.cli.sheets.sheet import Sheet
 from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.records import END_OF_DATA, Control
@@ -36,7 +36,7 @@ def rewritten(
         if isinstance(event, Decoded):
             texts = [column.text(event.rows, proposal.date_order) for column in proposal.columns]
             yield segment_of(texts, event.row_lines)
-        elif event.text != "\\sync":
+        elif event.text not in QUESTIONS:
             yield Segment(event.text.encode() + b"\n", event.line, 1)
 
 

@@ -26,7 +26,9 @@ from tailrace.model.times import Int64s
 
 _MOST_FIELDS = 2000
 _MOST_HELD_BYTES = 32 << 20
-_ANSWERED = (END_OF_DATA, "\\sync")
+QUESTIONS = ("\\sync", "\\header", "\\describe")
+"""The input's own are not sent, since their answers would be taken for those to ours."""
+_ANSWERED = (END_OF_DATA, *QUESTIONS)
 Refuse = Callable[[Decoded], None]
 """It is told of the malformed rows that never reach the server."""
 
@@ -77,7 +79,7 @@ def segments(chunks: Iterable[bytes], layout: TextLayout, refuse: Refuse) -> Ite
         elif piece.text == END_OF_DATA:
             if any(not isinstance(each, Records) or each.data.strip() for each in pieces):
                 raise StartupError(f"line {piece.line} is {END_OF_DATA}, which ends a feed, so the rest was not sent")
-        elif piece.text != "\\sync":
+        elif piece.text not in QUESTIONS:
             yield Segment(piece.text.encode() + b"\n", piece.line, 1)
 
 

@@ -75,7 +75,9 @@ class Tail:
         last = np.arange(max(0, len(batch.rows) - _MOST_LINES), len(batch.rows))
         if len(last) == _MOST_LINES:
             self._batches.clear()
-        self._batches.append(Decoded(batch.rows.take(last), batch.row_lines[last], 0, batch.refusals[-_MOST_LINES:]))
+        # A sentence may have more commas than a row. Other faults are not those of a footnote.
+        too_wide = [each for each in batch.refusals if each.detail.startswith("extra data")]
+        self._batches.append(Decoded(batch.rows.take(last), batch.row_lines[last], 0, too_wide[-_MOST_LINES:]))
 
     def footer(self, time: TimeReading | None, date_order: str | None) -> dict[int, str]:
         """Return the lines of totals and footnotes, each with a note. A row that may be data is not among them."""
