@@ -12,11 +12,11 @@ from tailrace.cli.inputs import GATHER_SECONDS
 from tailrace.cli.proposal.proposing import Proposal
 from tailrace.cli.segments import QUESTIONS, Refuse, Segment
 from tailrace.cli.sheets.sheet import Sheet
-from tailrace.formats.text.decoded import Decoded
+from tailrace.formats.text.decoded import Decoded, malformed, mask
 from tailrace.formats.text.records import END_OF_DATA, Control
 from tailrace.formats.values.render import concatenated, render_lines
-from tailrace.model.errors import StartupError
-from tailrace.model.feeds import CSV
+from tailrace.model.errors import SqlState, StartupError
+from tailrace.model.feeds import CSV, MAX_REFUSALS
 from tailrace.model.times import DAY, FOREVER, SECOND, Int64s
 
 _MOST_NOTES = 20
@@ -35,7 +35,8 @@ def rewritten(
     for event in _paced(events, proposal, speed) if speed else events:
         if isinstance(event, Decoded):
             texts = [column.text(event.rows, proposal.date_order) for column in proposal.columns]
-            yield segment_of(texts, event.row_lines)
+            texts, lines = _without_empty_rows(texts, event.row_lines, refuse)
+            yield from [segment_of(texts, lines)] if len(lines) else []
         elif event.text not in QUESTIONS:
             yield Segment(event.text.encode() + b"\n", event.line, 1)
 
@@ -46,6 +47,21 @@ def segment_of(texts: list[pa.StringArray], lines: Int64s) -> Segment:
     if data.count(b"\n") > len(lines):
         lines = np.repeat(lines, pc.count_substring(rows, "\n").to_numpy())
     return Segment(data, int(lines[0]), len(lines), true_lines=lines)
+
+
+def _without_empty_rows(
+    texts: list[pa.StringArray], lines: Int64s, refuse: Refuse
+) -> tuple[list[pa.StringArray], Int64s]:
+    """The server would skip a row of only NULLs as a blank line, and tell nobody."""
+    if not all(each.null_count for each in texts):
+        return texts, lines
+    is_empty = np.logical_and.reduce([mask(each.is_null()) for each in texts])
+    empty = lines[is_empty].tolist()
+    refusals = [
+        malformed(line, SqlState.BAD_COPY_FORMAT, "no column has a value", b"") for line in empty[:MAX_REFUSALS]
+    ]
+    refuse(Decoded(pa.table({}), None, len(empty), refusals))
+    return [each.filter(pa.array(~is_empty)) for each in texts], lines[~is_empty]
 
 
 def _data(sheet: Sheet, proposal: Proposal, refuse: Refuse, note: Callable[[str], None]) -> Iterator[Decoded | Control]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from tailrace.cli.proposal.time_readings import TimeReading
 from tailrace.cli.sheets.sheet import quoted_names
 from tailrace.cli.sheets.words import is_side_time
-from tailrace.formats.values.time_formats import EPOCHS
+from tailrace.formats.values.time_formats import COMPACT, EPOCHS
 from tailrace.model.errors import StartupError
 from tailrace.model.times import FOREVER, Int64s
 
@@ -82,7 +82,7 @@ def choose(surveys: list[Survey], row_count: int, unnamed: frozenset[str]) -> Su
 def _is_convincing(survey: Survey, unnamed: frozenset[str]) -> bool:
     """Digits that no name explains are times if they come in order, and do not count up as ids do."""
     reading = survey.reading
-    is_rare = reading.format in ("epoch_ms", "epoch_us", "%Y", "%Y%m")
+    is_rare = reading.format in ("epoch_ms", "epoch_us", COMPACT, "%Y", "%Y%m")
     is_likely = is_rare or (reading.names[0] in unnamed and reading.format in EPOCHS)
     return is_likely and survey.order >= _IN_ORDER and 2 * survey.unit_steps < survey.changes
 
@@ -102,6 +102,7 @@ def _best(surveys: list[Survey]) -> Survey:
     keep(lambda each: not any(map(is_side_time, each.reading.names)))
     # A time of loading changes a few times, and so is in order by chance.
     keep(lambda each: min(each.changes, 10), 0.5)
+    keep(lambda each: each.count, 0.99)
     keep(lambda each: each.order, 0.85)
     keep(lambda each: not each.reading.is_date)
     keep(lambda each: each.changes, 0.5)

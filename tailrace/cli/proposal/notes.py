@@ -51,7 +51,10 @@ def _on_type(name: str, kind: SqlType, profile: Profile) -> Iterator[str]:
         yield f'Column "{name}" is text, as line {misfit.line} has {shown(misfit.value)}.'
 
 
-def on_strangers(sheet: Sheet, scan: Scan, target: Target, timing: Timing) -> Iterator[str]:
+def on_target(sheet: Sheet, scan: Scan, target: Target, timing: Timing) -> Iterator[str]:
     used = {*target.columns, *sheet.optional, *(timing.event.reading.names if timing.event else ())}
     if strangers := [name for name in sheet.names if name not in used and scan.profiles[name].count]:
         yield f"There is no column for {quoted_names(strangers)}, so those values are not stored."
+    for name, profile in scan.profiles.items():
+        if name in target.columns and profile.marks and (code := profile.numbers[profile.marks[0]].code):
+            yield f'Column "{name}" holds numbers, so a code such as {shown(code)} loses what leads it.'

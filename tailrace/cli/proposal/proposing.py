@@ -67,7 +67,7 @@ def propose(sheet: Sheet, flags: Mapping[str, str], target: Target | None, is_pa
         time_column, is_own = event.name, any(each.name == event.name for each in columns)
         columns = [event if each.name == event.name else each for each in columns] if is_own else [event, *columns]
     told = [*sheet.notes, *scan.notes, *marks.notes, *notes.on_spellings(columns, scan, hints, flags)]
-    told += notes.on_strangers(sheet, scan, target, timing) if target else notes.on_stream(sheet, columns, scan, timing)
+    told += notes.on_target(sheet, scan, target, timing) if target else notes.on_stream(sheet, columns, scan, timing)
     times = timing.event if timing.event and timing.event.count else None
     kept = {**flags, **found, **hints}
     return Proposal(columns, time_column, times, timing.date_order, scan.short_rows, timing.asides, kept, told)

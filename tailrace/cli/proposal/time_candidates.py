@@ -117,7 +117,10 @@ def _of_digits(name: str, counts: pa.StringArray, sample: Sample, is_named: bool
     """Without a name that says so, nearly all values must be times of recent years."""
     is_unnamed, is_wanted = name in sample.unnamed, name in sample.wanted
     digits = int(np.median(pc.binary_length(pc.replace_substring_regex(counts, r"\..*", ""))))
-    compact = TimeReading((name,), COMPACT, is_date=digits == 8, is_doubtful=not (is_named or is_unnamed))
+    # Few other numbers happen to have a month and a day in their places.
+    compact = TimeReading(
+        (name,), COMPACT, is_date=digits == 8, is_doubtful=not (is_named or is_unnamed or len(counts.unique()) > 2)
+    )
     if digits in (8, 10, 12, 14, 17) and sample.fits(compact, 0.9, *((1700, 2200) if is_named else (1900, None))):
         return compact
     month = TimeReading((name,), "%Y%m", is_date=True, is_doubtful=not is_wanted)
@@ -127,7 +130,9 @@ def _of_digits(name: str, counts: pa.StringArray, sample: Sample, is_named: bool
     if digits == 4 and (is_wanted or re.fullmatch(_DATE_PARTS[0], name)) and sample.fits(year, 0.9, 1000, 2100):
         return year
     if digits == 5 and (is_named or is_unnamed):
-        says_so = re.search("date|datum|fecha|day|stamp", name) or (is_named and any_like(counts, r"\.\d{5}"))
+        says_so = re.search("(date|datum|fecha|stamp|(^|_)(at|ts))($|_|time)|^(day|when|date.*)$", name) or (
+            is_named and any_like(counts, r"\.\d{5}")
+        )
         serial = TimeReading((name,), "excel", is_date=not any_like(counts, r"\.0*[1-9]"))
         serial = replace(serial, is_doubtful=not (says_so or is_wanted))
         return serial if sample.fits(serial, 0.9, *((2000, None) if serial.is_doubtful else (1950, 2100))) else None

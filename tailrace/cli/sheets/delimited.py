@@ -16,11 +16,14 @@ from tailrace.formats.text.decoder import Event
 from tailrace.formats.text.records import MAX_ROW_BYTES
 from tailrace.model.feeds import TextLayout
 
+_UNUSED = "\x01"
+
 
 def delimited_sheet(source: Input, layout: TextLayout) -> Sheet:
     preamble = read_preamble(source.head(layout).decode(errors="replace"), layout)
     names = column_names(preamble.header)
     body = replace(layout, delimiter=preamble.delimiter, finds_delimiter=False, header=False)
+    body = replace(body, quote=_UNUSED) if preamble.has_plain_quotes else body
     header = (preamble.delimiter.join(names) + "\n").encode()
 
     def read(to_the_end: bool, short_rows: bool) -> Iterator[Event]:

@@ -20,7 +20,8 @@ from tailrace.model.feeds import TextLayout
 
 _AVRO = b"Obj\x01"
 _JSON = re.compile(rb"(?:\s*(?:```|//)[^\n]*\n)*\s*(?:\{|\[\s*(?:[{\]]|\Z))")
-_XML = re.compile(rb"\s*<(?:[?!]|[A-Za-z_][\w:.-]*(?:\s[^<>]*)?/?>\s*(?:<|\Z))")
+_XML = re.compile(rb"\s*<(?:[?!]|[A-Za-z_][\w:.-]*(?:\s[^<>]*)?/?>\s*(?:\Z|<(?=.*?(?:</|/>))))", re.DOTALL)
+"""Quotes for traders have headers such as <DATE> <TIME>, which close nothing."""
 _RARE_LOG_FIELDS = frozenset(("ident", "extra", "vhost"))
 
 

@@ -48,6 +48,8 @@ class Preamble:
     first_line: int
     """That of the first row of data."""
     is_padded: bool
+    has_plain_quotes: bool
+    """Its writer quotes nothing, as is usual with tabs, so a quote is a character like any other."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -82,7 +84,10 @@ def read_preamble(text: str, layout: TextLayout) -> Preamble:
     is_padded = delimiter == " " and layout.finds_delimiter
     lines = [line for line in text.split("\n", data[0].line + 20)[data[0].line - 1 : -1] if delimiter in line]
     is_padded |= bool(lines) and all(re.search(f"{re.escape(delimiter)}(?![ \r]|$)", each) is None for each in lines)
-    return Preamble(delimiter, names, data[0].line, is_padded, notes)
+    has_plain_quotes = (
+        delimiter == "\t" and layout.quote == '"' and '"' in text and not re.search(r'(?m)(^|\t) *"', text)
+    )
+    return Preamble(delimiter, names, data[0].line, is_padded, has_plain_quotes, notes)
 
 
 def _rows(text: str, delimiter: str, layout: TextLayout) -> list[Row]:
@@ -114,10 +119,13 @@ def _kind_of_shape(shape: str) -> Kind:
 
 
 def _usual_width(rows: list[Row]) -> tuple[int, float]:
-    """Also return the share of the rows that have it."""
-    widths = Counter(len(row.cells) for row in rows)
-    width = max(widths, key=lambda each: (widths[each] * min(each, 2), each), default=0)
-    return width, widths[width] / max(1, len(rows))
+    """Also return the share of the rows that have it. Lines of prose may outnumber the rows, so they weigh less."""
+    weights = Counter[int]()
+    for row in rows:
+        values = row.kinds.count(Kind.NUMBER) + 2 * row.kinds.count(Kind.TIME)
+        weights[len(row.cells)] += 1 if len(row.cells) == 1 else 2 + 10 * min(values, 3)
+    width = max(weights, key=lambda each: (weights[each], each), default=0)
+    return width, sum(len(row.cells) == width for row in rows) / max(1, len(rows))
 
 
 def _value_share(rows: list[Row]) -> float:
@@ -130,7 +138,7 @@ def _value_share(rows: list[Row]) -> float:
 def _merit(rows: list[Row], delimiter: str) -> tuple[bool, float, float, bool]:
     """The right delimiter leaves numbers and times whole. With decimal commas, a comma cuts evenly too."""
     width, share = _usual_width(rows)
-    if width < 2:
+    if width < 2 or (share < 0.5 and not _value_share([row for row in rows if len(row.cells) == width])):
         return False, 0, 0, delimiter == ","
     return True, _value_share(rows), share, delimiter != ","
 
@@ -140,7 +148,8 @@ def _header_and_data(rows: list[Row], is_first: bool) -> tuple[Row | None, list[
         return rows[0], rows[1:]
     width = _usual_width(rows)[0]
     wide = [row for row in rows if 2 * len(row.cells) > width]
-    typed = _typed_places(wide[len(wide) // 2 :], width)
+    dated = [row for row in wide if Kind.TIME in row.kinds and Kind.NUMBER in row.kinds] or wide
+    typed = _typed_places(dated[len(dated) // 2 :], width)
     start = next((index for index, row in enumerate(rows) if _is_data(row, typed, width)), len(rows))
     candidates = [row for row in rows[:start] if _may_be_header(row, typed, width)]
     if not typed:
@@ -150,17 +159,18 @@ def _header_and_data(rows: list[Row], is_first: bool) -> tuple[Row | None, list[
         return None, rows[next((i for i, row in enumerate(rows) if i == start or _may_be_data(row, typed, width)), 0) :]
     times = [place for place, kind in typed.items() if kind == Kind.TIME]
 
-    def merit(row: Row) -> tuple[bool, int, bool]:
+    def merit(row: Row) -> tuple[bool, bool, int, bool]:
         """A row of groups or units repeats itself or has gaps, and so has fewer names than the header."""
         names = {cell.strip() for cell in row.cells[:width]} - {""}
         names_time = any(is_named_as_time(plain_name(cell)) for place in times for cell in row.cells[place : place + 1])
-        return abs(len(row.cells) - width) <= 1, len(names), names_time
+        names_values = any(row.kind_at(place) != Kind.EMPTY for place in typed)
+        return abs(len(row.cells) - width) <= 1, names_values, len(names), names_time
 
     best = max(candidates, key=merit)
     # Files that were joined each have their header, and maybe in another order.
     header = next(row for row in candidates if sorted(row.cells) == sorted(best.cells))
     below = rows.index(header) + 1
-    while typed and below < start and not {Kind.NUMBER, Kind.TIME} & {*rows[below].kinds}:
+    while below < start and _has_units(rows[below], typed):
         below += 1
     return header, rows[below:]
 
@@ -193,6 +203,13 @@ def _names_years(row: Row) -> bool:
     return numbers == [str(int(numbers[0]) + step) for step in range(len(numbers))] and Kind.TIME not in row.kinds
 
 
+def _has_units(row: Row, typed: dict[int, Kind]) -> bool:
+    """Such a row has words above numbers or times. With no time to tell by, it also has none above text."""
+    words = {place for place, kind in enumerate(row.kinds) if kind == Kind.WORD}
+    is_plausible = Kind.TIME in typed.values() or words <= typed.keys()
+    return is_plausible and bool(words & typed.keys()) and not {Kind.NUMBER, Kind.TIME} & {*row.kinds}
+
+
 def _may_be_data(row: Row, typed: dict[int, Kind], width: int) -> bool:
     """A first row with a bad or missing time is to be refused as one, and not left out as a title."""
     values = sum(row.kind_at(place) in (Kind.NUMBER, Kind.TIME) for place in typed)
@@ -204,19 +221,20 @@ def _may_be_header(row: Row, typed: dict[int, Kind], width: int) -> bool:
     is_wide = 2 * len(filled) > width or (len(row.cells) >= width - 1 > 0 and row.cells[-1].strip() != "" and width < 3)
     # A name may look like a value, as a date does above a column of counts.
     fits = sum(row.kind_at(place) == kind for place, kind in typed.items())
-    has_name = any(row.kind_at(place) == Kind.WORD for place, kind in typed.items() if kind == Kind.TIME)
-    counters = [cell.strip() for cell, kind in zip(row.cells, row.kinds, strict=True) if kind == Kind.NUMBER]
-    is_numbered = has_name and len(counters) > 2 and counters[1:] == [str(n) for n in range(2, len(counters) + 1)]
+    times = [place for place, kind in typed.items() if kind == Kind.TIME and row.kind_at(place) == Kind.WORD]
+    names_time = any(is_named_as_time(plain_name(row.cells[place])) for place in times) and Kind.TIME not in row.kinds
     is_named = 2 * fits < len(typed) - 1 or not fits if typed else Kind.WORD in row.kinds
-    return is_wide and (is_named or is_numbered or _names_years(row))
+    return is_wide and (is_named or names_time or _names_years(row))
 
 
 def _aligned(header: list[str], data: list[Row], notes: list[str]) -> list[str]:
     """Return a name for each field. R writes none for its row names, and other programs none for their last fields."""
-    usual = _usual_width(data)[0]
-    # Rows that drop their empty last fields leave the full width to the others.
-    counts = Counter(len(row.cells) for row in data)
-    width = usual if header else max(each for each in counts if each == usual or 10 * counts[each] > len(data) > 10)
+    width = _usual_width(data)[0]
+    # Where most rows drop their empty last fields, the others show the full width.
+    for size, count in sorted(Counter(len(row.cells) for row in data).items()):
+        is_padding = not any("".join(row.cells[width:]).strip() for row in data if len(row.cells) == size)
+        if size > width and (is_padding or (not header and count > max(1, len(data) // 100))):
+            width = size
     full = [row for row in data if len(row.cells) == width]
     if not header or len(header) >= width or all(not row.cells[-1].strip() for row in full):
         return header + [""] * (width - len(header))

@@ -47,12 +47,12 @@ TOTAL_LABEL = (
     r"|balance|(?:end|anfangs)?saldo|итого|всего|合计|合計|总计|総計|합계)(?:$|[^\pL\pN_])"
 )
 _TIME = re.compile(
-    r"time|date|epoch|stamp|datum|zeit|fecha|tijd|unix|(ed|s)(at|on|ms|utc)$"
+    r"time(?!s($|_))|(?<!candi)(?<!man)date|epoch|stamp|datum|zeit|fecha|tijd|unix|(ed|s)(at|on|ms|utc)$"
     r"|(^|_)(t|ts|dt|at|on|when|utc|day|month|period|created|updated|modified|published|start|end|tag|jour|heure|hora)($|_)"
 )
 _QUANTITY = re.compile(
     r"(?<!val)(?<!pa)id$|amount|price|volume|balance|phone|bytes|salary|revenue|population|duration|elapsed|latency"
-    r"|(up|life|run|response|wait|cpu|lead|travel)_?time|timeout"
+    r"|(up|life|run|response|wait|cpu|lead|travel)_?time|timeout|(^|_)per_"
     r"|(^|_)(id|no|nr|num|number|code|key|ref|seq|version|account|count|qty|size|length|total|cap|zip)$"
 )
 _DOCUMENT = re.compile(r"^(order|invoice|customer|user|ticket|serial|sku|batch|lot|value|cost)$")
