@@ -17,7 +17,7 @@ from tailrace.cli.sheets.words import is_named_as_time
 from tailrace.formats.text.decoded import Mask
 from tailrace.formats.text.headers import plain_name
 from tailrace.model.errors import StartupError
-from tailrace.model.feeds import TextLayout
+from tailrace.model.feeds import Refusal, TextLayout
 from tailrace.model.times import DAY
 
 _SAMPLED_ROWS = 2000
@@ -74,7 +74,7 @@ def _named(sheet: Sheet, asked: str | None) -> tuple[str, ...] | None:
 
 def _sampled_rows(sheet: Sheet) -> pa.Table:
     """Take them evenly from the first batches, without the totals and footnotes that would weigh in a short file."""
-    batches, refusals = [], []
+    batches, refusals = [], list[Refusal]()
     for batch in sheet.batches():
         batches.append(batch.rows)
         refusals = refusals or batch.refusals

@@ -204,10 +204,10 @@ def _names_years(row: Row) -> bool:
 
 
 def _has_units(row: Row, typed: dict[int, Kind]) -> bool:
-    """Such a row has words above numbers or times. With no time to tell by, it also has none above text."""
+    """Such a row has words or dashes above numbers or times. With no time to tell by, it also has none above text."""
     words = {place for place, kind in enumerate(row.kinds) if kind == Kind.WORD}
-    is_plausible = Kind.TIME in typed.values() or words <= typed.keys()
-    return is_plausible and bool(words & typed.keys()) and not {Kind.NUMBER, Kind.TIME} & {*row.kinds}
+    is_plausible = Kind.TIME in typed.values() or (bool(words) and words <= typed.keys())
+    return is_plausible and (not words or bool(words & typed.keys())) and not {Kind.NUMBER, Kind.TIME} & {*row.kinds}
 
 
 def _may_be_data(row: Row, typed: dict[int, Kind], width: int) -> bool:

@@ -81,7 +81,8 @@ def find_row(head: bytes) -> str:
 
 def _parsed(text: str) -> Element:
     """Return as much as is well formed, under one more element. With no declarations, it has no entities."""
-    parser, root = XMLPullParser(["start"]), None
+    parser: XMLPullParser[Element] = XMLPullParser(["start"])
+    root = None
     with suppress(ParseError):
         parser.feed("<_>" + _DECLARATIONS.sub("", text))
         root = next(each[-1] for each in parser.read_events())

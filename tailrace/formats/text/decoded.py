@@ -67,7 +67,9 @@ def with_true_lines(records: Records, batch: Decoded) -> Decoded:
     first = records.first_line
     refusals = [replace(each, line=int(lines[(each.line or 0) - first])) for each in batch.refusals]
     refused = lines[batch.refused_lines - first]
-    return Decoded(batch.rows, lines[batch.row_lines - first], batch.malformed, refusals, refused, batch.refused_places)
+    return Decoded(
+        batch.rows, lines[batch.row_lines - first], batch.malformed, refusals, refused, rows_before=batch.refused_places
+    )
 
 
 def malformed(line: int, state: SqlState, detail: str, raw: bytes) -> Refusal:

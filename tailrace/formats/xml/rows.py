@@ -136,7 +136,9 @@ def _with_lines(by_place: Decoded, scan: Scan) -> Decoded:
         state, detail = (each.state, each.detail) if each.detail else _fault(scan, each.line)
         refusals.append(replace(each, line=int(scan.lines[each.line]), state=state, detail=detail))
     lines, refused = scan.lines[by_place.row_lines], by_place.refused_lines
-    return Decoded(by_place.rows, lines, by_place.malformed, refusals, scan.lines[refused], by_place.refused_places)
+    return Decoded(
+        by_place.rows, lines, by_place.malformed, refusals, scan.lines[refused], rows_before=by_place.refused_places
+    )
 
 
 def _fault(scan: Scan, place: int) -> tuple[SqlState, str]:
