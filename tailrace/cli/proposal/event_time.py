@@ -9,7 +9,7 @@ import pyarrow as pa
 from tailrace.cli.proposal.time_readings import TimeReading
 from tailrace.cli.sheets.sheet import quoted_names
 from tailrace.cli.sheets.words import is_side_time
-from tailrace.formats.values.time_formats import EPOCHS
+from tailrace.formats.values.time_formats import COMPACT, EPOCHS
 from tailrace.model.errors import StartupError
 from tailrace.model.times import FOREVER, Int64s
 
@@ -25,6 +25,7 @@ class Survey:
     reading: TimeReading
     count: int = 0
     future: int = 0
+    unread: int = 0
     oldest: int = FOREVER
     newest: int = -FOREVER
     disorder: int = 0
@@ -39,6 +40,7 @@ class Survey:
         # The server refuses rows from the future, so they move no clock.
         times = known[known <= horizon]
         self.count, self.future = self.count + len(times), self.future + len(known) - len(times)
+        self.unread += given.null_count
         if not len(times):
             return
         steps = np.diff(times, prepend=times[0] if self._last is None else self._last)
@@ -80,7 +82,7 @@ def choose(surveys: list[Survey], row_count: int, unnamed: frozenset[str]) -> Su
 def _is_convincing(survey: Survey, unnamed: frozenset[str]) -> bool:
     """Digits that no name explains are times if they come in order, and do not count up as ids do."""
     reading = survey.reading
-    is_rare = reading.format in ("epoch_ms", "epoch_us", "%Y", "%Y%m")
+    is_rare = reading.format in ("epoch_ms", "epoch_us", COMPACT, "%Y", "%Y%m")
     is_likely = is_rare or (reading.names[0] in unnamed and reading.format in EPOCHS)
     return is_likely and survey.order >= _IN_ORDER and 2 * survey.unit_steps < survey.changes
 
@@ -100,6 +102,7 @@ def _best(surveys: list[Survey]) -> Survey:
     keep(lambda each: not any(map(is_side_time, each.reading.names)))
     # A time of loading changes a few times, and so is in order by chance.
     keep(lambda each: min(each.changes, 10), 0.5)
+    keep(lambda each: each.count, 0.99)
     keep(lambda each: each.order, 0.85)
     keep(lambda each: not each.reading.is_date)
     keep(lambda each: each.changes, 0.5)
