@@ -31,6 +31,7 @@ from tailrace.ipc.imports import lasting_imports
 
 # What a start imports. The `__main__` modules are run anew in each fork.
 MODULES = ("cli.main", "cli.serve", "runtime.__main__", "ingress.__main__", "ingress.connection", "egress.__main__")
+MODULES += ("worker.__main__",)
 # The server gives these to its children, and libraries read them when they are loaded.
 EARLY_SETTINGS = {"OPENBLAS_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
 PATCHES = "TAILRACE_TEST_PATCHES"
@@ -168,6 +169,17 @@ def take_over(files, arguments, environment, folder, numbers, process_group):
     prctl(PR_SET_NAME, arguments[0].removeprefix("tailrace.").encode())
 
 
+def fork_children_of(module):
+    """Have that module's processes come from a new template. This also returns in each of them."""
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    if os.fork():
+        theirs.close()
+        sys.modules[module].subprocess = SimpleNamespace(**vars(subprocess) | {"Popen": Template(ours).popen})
+    else:
+        ours.close()
+        be_template(theirs)
+
+
 def main():
     with lasting_imports():
         for name in MODULES:
@@ -179,14 +191,9 @@ def main():
     be_template(socket.socket(fileno=os.dup(0)))
 
     # This is now a server, which has no threads yet and so can fork a template of its own.
-    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    if os.fork():
-        theirs.close()
-        forking = SimpleNamespace(**vars(subprocess) | {"Popen": Template(ours).popen})
-        sys.modules["tailrace.server.children"].subprocess = forking
-    else:
-        ours.close()
-        be_template(theirs)
+    fork_children_of("tailrace.server.children")
+    if sys.argv[0] == "tailrace.runtime" and json.loads(sys.argv[1])["workers"] > 1:
+        fork_children_of("tailrace.cluster.local")
     if sys.argv[0] == "tailrace.runtime" and PATCHES in os.environ:
         sys.path.append(str(Path(__file__).parents[1]))
         importlib.import_module(os.environ[PATCHES]).patch()

@@ -71,6 +71,7 @@ def _add_serve(commands: Any) -> None:
         flag(name, "N", _port, port, purpose)
     flag("init", "FILE.sql", Path, None, "SQL to run if the database is empty")
     flag("functions", "MODULE", str, None, "a module or .py file of functions marked with @tailrace.function")
+    flag("workers", "N", _count, 1, "processes for standing queries; with 1, they run in the runtime itself")
     flag("snapshot-rows", "N", _count, 1_000_000, "save a query's windows after this many rows, to bound recovery")
     flag("password", "TEXT", str, None, "the administrator's; other users can see a flag, so prefer the variable")
     flag("password-file", "FILE", Path, None, "the same, from a file's first line")

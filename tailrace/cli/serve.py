@@ -15,6 +15,11 @@ def run(arguments: Namespace) -> int:
     running = (arguments.init, arguments.functions, arguments.snapshot_rows)
     security = (given_password(arguments.password, arguments.password_file), arguments.tls_cert, arguments.tls_key)
     budget = divide(arguments.memory_limit, arguments.state_memory, arguments.spool_limit)
-    more = {"http_hosts": names, "budget": budget, "logs_json": arguments.log_format == "json"}
+    more = {
+        "workers": arguments.workers,
+        "http_hosts": names,
+        "budget": budget,
+        "logs_json": arguments.log_format == "json",
+    }
     more["runs_connectors"] = arguments.connectors == "on"
     return serve(Options(arguments.data, arguments.host, ports, *running, *security, limits, arguments.files, **more))

@@ -54,6 +54,7 @@ class Assignment:
     authentication_seconds: int
     budget: Budget
     logs_json: bool
+    workers: int
 
 
 class _JsonLines(logging.Formatter):

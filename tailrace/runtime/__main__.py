@@ -10,6 +10,8 @@ from tailrace.ipc.imports import lasting_imports
 
 with lasting_imports():
     from tailrace.catalog.folder import OWNER_ONLY_UMASK, DataFolder
+    from tailrace.cluster.local import LocalLauncher
+    from tailrace.cluster.pool import Pool
     from tailrace.duck.connection import Connection
     from tailrace.duck.functions import load_functions
     from tailrace.duck.own_functions import ROOM
@@ -22,7 +24,7 @@ with lasting_imports():
     from tailrace.model.sizes import STEP_BYTES
     from tailrace.runtime.nodes.sources import Services
     from tailrace.runtime.one_time import OneTimeRunner
-    from tailrace.runtime.preemption import jobs
+    from tailrace.runtime.preemption import fiber, jobs
     from tailrace.runtime.preemption.suspects import SUSPECTS
     from tailrace.runtime.preemption.watchdog import WATCHDOG
     from tailrace.runtime.pulse import health_of
@@ -45,7 +47,8 @@ class _Runtime:
         ROOM.claim = WATCHDOG.claim
         SUSPECTS.open(self.storage.folder.crashes)
         self._links: dict[Link, str] = {}
-        self._services = Services(self.storage, Connection.in_memory(budget.private), self._fail, budget.state)
+        pool = Pool(LocalLauncher(assignment), assignment.workers, fiber.wait_for)
+        self._services = Services(self.storage, Connection.in_memory(budget.private), self._fail, budget.state, pool)
         WATCHDOG.trim_pages = self._services.spill_files.trim
         self.scheduler = Scheduler(self._services, assignment.snapshot_rows, self._outgoing)
         self._one_time = OneTimeRunner(self._services, self.scheduler.gate)

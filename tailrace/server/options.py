@@ -34,6 +34,7 @@ class Options:
     budget: Budget
     logs_json: bool
     runs_connectors: bool
+    workers: int
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:

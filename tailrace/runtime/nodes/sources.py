@@ -6,6 +6,7 @@ from typing import NamedTuple, NoReturn
 
 import pyarrow as pa
 
+from tailrace.cluster.pool import Pool
 from tailrace.duck.connection import Connection, conform
 from tailrace.duck.quoting import identifier, identifiers
 from tailrace.engine.streams.merger import Overflow
@@ -49,10 +50,11 @@ class Services:
     """What the whole plan uses. `private` is an in-memory database, for all that reads no table."""
 
     def __init__(
-        self, storage: Storage, private: Connection, fail: Callable[[SqlError], NoReturn], state_budget: int
+        self, storage: Storage, private: Connection, fail: Callable[[SqlError], NoReturn], state_budget: int, pool: Pool
     ) -> None:
         self.storage = storage
         self.private = private
+        self.pool = pool
         self.for_intake = Impatient.beside(private)
         self.fail = fail
         """End the process, so that it starts again from what is committed."""

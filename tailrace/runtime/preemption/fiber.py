@@ -143,6 +143,14 @@ def _current() -> Fiber[Any] | None:
     return getattr(getcurrent(), "fiber", None)
 
 
+def wait_for(future: Future[Any]) -> None:
+    """A fiber may be suspended meanwhile. Anything else blocks."""
+    if fiber := _current():
+        fiber.wait_for(future)
+    else:
+        future.exception()
+
+
 class Preemptible(Connection):
     """In a fiber, each query is a job, and a point at which that can be suspended. One query owns it."""
 
