@@ -42,6 +42,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.isolation
 	$(BIN)/python -m bench.feeds
 	$(BIN)/python -m bench.send_create
+	$(BIN)/python -m bench.markup
 	$(BIN)/python -m bench.avro
 	$(BIN)/python -m bench.events
 	$(BIN)/python -m bench.posts

@@ -22,7 +22,7 @@ SELECT symbol, price FROM quotes ORDER BY ts;
 > C|NULL
 
 \send
-COPY quotes FROM STDIN (FORMAT xml, ROW 'trade')
+COPY quotes FROM STDIN (ROW 'trade')
 <feed><quote symbol="E"/></feed>
 \end
 > ERROR ...the elements seen are feed, quote
@@ -43,6 +43,7 @@ COPY stock FROM STDIN (FORMAT xml, ROW 'r', OP 'op')
 \copy COPY stock FROM STDIN (FORMAT log, PATTERN 'got (?<item>\w+)')
 got washer
 \end
+= COPY 1
 SELECT item, n, id > 0 FROM stock ORDER BY 1;
 > nut|7|t
 > washer|7|t
@@ -58,5 +59,7 @@ nonsense
 SELECT * FROM hits;
 > 2024-03-04 08:30:00+00|2001:db8::1|/a|200|shop
 
+CREATE SOURCE web FROM 'file:feed.xml' INTO quotes;
+! 22023 needs the option row
 CREATE SOURCE web FROM 'file:web.log' INTO quotes WITH (format = 'log', pattern = '(?<symbol>.*)');
 ! 42703 PATTERN has no group for column "ts"

@@ -11,6 +11,7 @@ from tailrace.formats.layouts import (
     LAYOUT_OPTIONS,
     check_time_formats,
     check_writable,
+    implied_format,
     invalid_option,
     layout_of,
     options_for,
@@ -39,11 +40,11 @@ _SUFFIXES = {
     ".jsonl": "json",
     ".ndjson": "json",
     ".avro": "avro",
-    ".xml": "xml",
     ".parquet": "parquet",
     ".pcap": "pcap",
     ".cap": "pcap",
 }
+_FOLDER_SUFFIXES = _SUFFIXES | {".csv": "csv", ".tsv": "csv", ".xml": "xml"}
 
 
 def plan_connector(statement: syntax.CreateConnector, catalog: Catalog, oid: int) -> Connector:
@@ -120,11 +121,11 @@ def job_of(connector: Connector, catalog: Catalog, site: Site) -> Job:
         except SqlError as error:
             return error.as_line()
 
-    suffixes = _SUFFIXES | dict.fromkeys((".csv", ".tsv"), "csv")
+    suffixes = _FOLDER_SUFFIXES | ({".log": "log"} if "pattern" in options else {})
     jobs = {name: job_for(name) for name in set(suffixes.values())}
     if _surely_names_many(url):
         # This job is for the files whose suffixes say nothing.
-        options = options_for("json" if "envelope" in options else "csv", options)
+        options = options_for(implied_format(options, "csv"), options)
     job = _job_with(options, connector, catalog, site)
     return replace(job, by_suffix={suffix: jobs[name] for suffix, name in suffixes.items()})
 
@@ -135,7 +136,7 @@ def _job_with(options: dict[str, str], connector: Connector, catalog: Catalog, s
     assert kind and isinstance(stream, Relation)
     formats = kind.source_formats if is_source else kind.sink_formats
     usual = _SUFFIXES.get(PurePath(url.path).suffix.lower(), "csv") if url.scheme == "file" else formats[0]
-    usual = "json" if usual == "csv" and "envelope" in options else usual
+    usual = implied_format(options, usual) if usual in ("csv", "json") else usual
     usual = "avro" if "registry" in dict(connector.options) and kind.module == "kafka" and is_source else usual
     if (name := options.get("format", usual).lower()) not in formats:
         raise invalid_option(f"the format of this {connector.kind} must be {' or '.join(formats)}")
@@ -212,6 +213,8 @@ def _check_options(job: Job) -> None:
     check_time_formats(job.layout, job.columns)
     if kind.module == "kafka":
         _check_registry(job)
+    if is_source and job.format == "csv" and "format" not in options and job.url.path.lower().endswith(".xml"):
+        raise invalid_option("a file of XML needs the option row, with the name of the element that is a row")
     if job.format == "log":
         logs.fields_for(job.columns, job.layout)
     missing = [name for name in own if name in ("table", "key") and name not in options]

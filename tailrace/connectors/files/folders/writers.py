@@ -1,8 +1,10 @@
 """What Linux can tell of a file beyond its stamp: whether a program is writing it, and which file has its inode."""
 
+import ctypes
 import fcntl
 import os
 import signal
+import struct
 import sys
 from functools import lru_cache
 from pathlib import Path
@@ -10,6 +12,9 @@ from pathlib import Path
 from tailrace.connectors.files.access import OpenFile
 
 _FS_IOC_GETVERSION = 0x80087601
+_statx = getattr(ctypes.CDLL(None), "statx", None)
+_AT_EMPTY_PATH, _STATX_BTIME, _STATX_BYTES = 0x1000, 0x800, 256
+_MASK_AND_BIRTH = struct.Struct("=I76xqI")
 _REMOTE = ("nfs", "cifs", "smb")
 
 
@@ -37,7 +42,16 @@ def generation_of(file: OpenFile) -> int:
     try:
         return int.from_bytes(fcntl.ioctl(file.stream.fileno(), _FS_IOC_GETVERSION, bytes(8)), sys.byteorder)
     except OSError:
+        return _birth_of(file)
+
+
+def _birth_of(file: OpenFile) -> int:
+    """Return when it was created, in nanoseconds. Only statx tells that, and Python has no call for it."""
+    status = ctypes.create_string_buffer(_STATX_BYTES)
+    if _statx is None or _statx(file.stream.fileno(), b"", _AT_EMPTY_PATH, _STATX_BTIME, status):
         return 0
+    known, seconds, nanoseconds = _MASK_AND_BIRTH.unpack_from(status)
+    return int(seconds * 10**9 + nanoseconds) if known & _STATX_BTIME else 0
 
 
 @lru_cache
