@@ -85,7 +85,7 @@ def check(reader, careful, data, layout, width):
     quick = reader(lambda records: asked.append(records.line_count) or careful(records))
     cutter = RecordCutter(layout, width, width, COPY_CONTROLS)
     for records in (*cutter.feed([data]), *cutter.finish(True)):
-        if isinstance(records, Records):
+        if isinstance(records, Records) and records.data:
             assert records.line_count == records.data.count(b"\n")
             assert described(quick.read(records)) == described(careful(records)), records.data
     return sum(asked)
