@@ -52,6 +52,19 @@ class Server:
                     found[role] = child
         return {role: child for role, child in found.items() if role in ROLES}
 
+    @property
+    def workers(self):
+        """The local ones that run now."""
+        found = []
+        for child in self.children["runtime"].children():
+            with contextlib.suppress(psutil.Error):
+                if child.status() != psutil.STATUS_ZOMBIE and {child.name(), *child.cmdline()} & {
+                    "worker",
+                    "tailrace.worker",
+                }:
+                    found.append(child)
+        return found
+
     def launch(self):
         with self.log.open("ab") as log:
             command = [*self.prefix, *serve_command(self.data, *self.flags)]

@@ -4,6 +4,7 @@ import contextlib
 import json
 import random
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -12,6 +13,7 @@ from tailrace.formats.text.together import read_together
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.feeds import JSON_LINES
+from tests.harness import Server
 
 NOW, BEHIND, LATE, FUTURE = "2026-01-05 10:00:00", "2026-01-05 09:30:00", "2026-01-05 08:00:00", "2999-01-01 00:00:00"
 SENDERS, STEPS = 6, 20
@@ -112,3 +114,23 @@ def test_records_that_make_the_reader_fail_cost_no_others():
     first, second, third = read_together(unread)
     assert (first.rows["n"].to_pylist(), third.rows["n"].to_pylist()) == ([1], [3])
     assert "no default" in second.message
+
+
+def test_senders_that_are_read_on_several_cores_keep_their_order_and_their_lines(tmp_path, monkeypatch):
+    """Arrow takes this variable for the number of cores."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "6")
+    monkeypatch.setattr(Server, "templates", ())
+    count, pad = 60_000, "x" * 100
+
+    def send(name):
+        lines = [f"{name},{n},{pad}\n" for n in range(count)]
+        lines[count // 2 : count // 2] = ["bad\n", "n,sender,pad\n", f"-1,{name},\n", "sender,n,pad\n"]
+        return server.send("s\n" + "".join(lines))
+
+    with Server(tmp_path) as server, server.connect() as sql, ThreadPoolExecutor(3) as pool:
+        sql.execute("CREATE STREAM s (sender text, n integer, pad text, ts timestamp CQTIME SYSTEM) TYPE ARCHIVED")
+        for error, totals in pool.map(send, "abc"):
+            assert error.startswith(f"ERROR line {count // 2 + 1}:")
+            assert totals.startswith(f"OK accepted={count + 1} rejected=1 ")
+        steps = "SELECT n - lag(n) OVER (PARTITION BY sender ORDER BY cqseq) AS step FROM s WHERE n >= 0"
+        assert sql.execute(f"SELECT count(*) FROM ({steps}) AS s WHERE step = 1").fetchone() == (3 * (count - 1),)

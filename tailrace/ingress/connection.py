@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Iterable
+from collections.abc import AsyncIterable
 
 from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.decoder import Decoder
@@ -62,7 +62,7 @@ class _Connection:
                 if await self._handle(self._sender.read(chunks)):
                     break
             else:
-                await self._handle(self._sender.decoder.finish(self._peer.closed_cleanly))
+                await self._handle(self._sender.finish(self._peer.closed_cleanly))
             if self._peer.stopping.is_set():
                 self._feed.keep_holding()
             answer = await self._answer(is_last=True)
@@ -78,9 +78,9 @@ class _Connection:
         if _resolving:
             await asyncio.wait(_resolving, timeout=_LONGEST_COURTESY)
 
-    async def _handle(self, events: Iterable[Decoded | Unread | Control]) -> bool:
+    async def _handle(self, events: AsyncIterable[Decoded | Unread | Control]) -> bool:
         """Return whether the sender has said that this is the end."""
-        for event in events:
+        async for event in events:
             await self._sender.send(event, more_coming=self._peer.backlogged)
             if isinstance(event, Control) and event.text == END_OF_DATA:
                 return True

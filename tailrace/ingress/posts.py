@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterable, Iterator
 from contextlib import suppress
 
 from tailrace.formats.inflating import Inflater
@@ -136,11 +136,11 @@ class _Reading:
         if self._body.end is BodyEnd.WHOLE:
             if self._inflater:
                 self._inflater.check_ended()
-            await self._send(self._sender.decoder.finish(clean=True))
+            await self._send(self._sender.finish(clean=True))
         elif not self._post.target.producer:
             # This reports the row that was cut off. A producer's might use up a number that it needs when sent again.
             with suppress(SqlError):
-                await self._send(self._sender.decoder.finish(clean=False))
+                await self._send(self._sender.finish(clean=False))
 
     async def _inflate(self, pieces: Iterator[bytes], on_thread: bool) -> None:
         while (piece := await asyncio.to_thread(next, pieces, None) if on_thread else next(pieces, None)) is not None:
@@ -148,6 +148,6 @@ class _Reading:
             await self._send(self._sender.read([piece]), more_coming=is_large)
             on_thread |= is_large
 
-    async def _send(self, events: Iterable[Decoded | Unread | Control], more_coming: bool = False) -> None:
-        for event in events:
+    async def _send(self, events: AsyncIterable[Decoded | Unread | Control], more_coming: bool = False) -> None:
+        async for event in events:
             await self._sender.send(event, more_coming)

@@ -1,11 +1,13 @@
 """One sender's bytes, read as rows for its stream or table. The ingress port and POST share this."""
 
-from collections.abc import Iterable, Sequence
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from weakref import WeakValueDictionary
 
 from tailrace.formats.decoders import decoder_for
+from tailrace.formats.text.ahead import CORES, SHARE_BYTES
 from tailrace.formats.text.decoded import Decoded, malformed
 from tailrace.formats.text.decoder import Decoder
 from tailrace.formats.text.records import Control
@@ -52,12 +54,23 @@ class Sender:
             assert isinstance(relation, Table)
             self.feed = TableFeed(relation, target, runtime)
 
-    def read(self, chunks: Sequence[bytes]) -> Iterable[Decoded | Unread | Control]:
-        """A few rows may be left unread, to be read together with those of other senders."""
-        is_gathering = isinstance(self.feed, GatheredFeed) and self.feed.gathers(sum(map(len, chunks)))
-        if is_gathering and isinstance(self.decoder, Decoder):
-            return self.decoder.feed_lazily(*chunks)
-        return self.decoder.feed(*chunks)
+    async def read(self, chunks: Sequence[bytes]) -> AsyncIterator[Decoded | Unread | Control]:
+        """A few rows may be left unread, to be read together with those of other senders.
+
+        Where there are cores to spare, many rows are read on a thread, so that other connections go on meanwhile.
+        """
+        size = sum(map(len, chunks))
+        if isinstance(self.feed, GatheredFeed) and self.feed.gathers(size) and isinstance(self.decoder, Decoder):
+            events: Iterator[Decoded | Unread | Control] = self.decoder.feed_lazily(*chunks)
+        else:
+            events = iter(self.decoder.feed(*chunks))
+        on_thread = CORES > 2 and size >= SHARE_BYTES // 4
+        while (event := await asyncio.to_thread(next, events, None) if on_thread else next(events, None)) is not None:
+            yield event
+
+    async def finish(self, clean: bool) -> AsyncIterator[Decoded | Control]:
+        for event in self.decoder.finish(clean):
+            yield event
 
     async def send(self, event: Decoded | Unread | Control, more_coming: bool) -> None:
         """Of control lines, only a heartbeat goes on. The others are the caller's business."""

@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import logging
+import os
 import re
 import socket
 import ssl
@@ -18,7 +19,8 @@ from tailrace.model.errors import SqlError, SqlState
 log = logging.getLogger(__name__)
 
 # While bytes come in bulk, they gather to this size, since each batch has a fixed cost.
-_READ_BYTES = 4 << 20
+# Enough to give each core a share to parse.
+_READ_BYTES = min(max(4, os.cpu_count() or 1), 16) << 20
 _BULK_BYTES = 64 << 10
 _MAX_FIRST_LINE = 1 << 20
 # TelegraphCQ's header ends in a NUL.

@@ -6,14 +6,14 @@ either of which settles the delimiter. `later_headers` finds those that come aft
 
 import re
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from itertools import chain, pairwise, takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tailrace.formats.text import headers
+from tailrace.formats.text.ahead import ReadAhead, shares
 from tailrace.formats.text.careful import first_record_size
 from tailrace.formats.text.csv_rows import CsvReader
 from tailrace.formats.text.decoded import Decoded, malformed, without_logins
@@ -44,22 +44,6 @@ Event = Decoded | Control
 MAX_TITLE_LINES = 20
 _MAX_OPENING_LINES = 1000
 _CONTROL_LINE = re.compile(rb"(%b)[ \t]*\r?\n" % PORT_CONTROLS)
-_WORTH_TWO_CORES = 2 << 20
-# Kernels run without the GIL.
-_second_core = ThreadPoolExecutor(1, "reader")
-
-
-class _Ahead(NamedTuple):
-    """Records that are read before their turn. If a header comes first and changes the reader, that was in vain."""
-
-    reader: Reader
-    records: Records
-    batches: Future[list[Decoded]]
-
-
-def _halves(chunks: list[bytes]) -> list[list[bytes]]:
-    middle = len(chunks) // 2
-    return [chunks[:middle], chunks[middle:]] if middle and sum(map(len, chunks)) >= _WORTH_TWO_CORES else [chunks]
 
 
 class Decoder:
@@ -76,7 +60,7 @@ class Decoder:
         self._transcoder = Transcoder(layout, finds_line_end=on_port)
         self._titles_left = MAX_TITLE_LINES if on_port and layout.is_delimited else 0
         self._names: list[str] | None = None
-        self._ahead: _Ahead | None = None
+        self._ahead = ReadAhead()
         self._cutter = RecordCutter(layout, 1, 1, PORT_CONTROLS)
         self._settle(layout.delimiter, None)
         self.no_rows = arrow_schema(columns).empty_table()
@@ -194,13 +178,11 @@ class Decoder:
                 self._cutter.pending = data[start:]
                 return
             chunks, self._titles_left = [data[start:]], 0
-        halves = _halves(list(chunks))
-        pieces, early = chain.from_iterable(map(self._cutter.feed, halves)), list[Piece]()
-        if len(halves) > 1:
+        parts = shares(list(chunks))
+        pieces, early = chain.from_iterable(map(self._cutter.feed, parts)), list[Piece]()
+        if len(parts) > 1:
             early += takewhile(lambda piece: piece is not PAUSE, pieces)
-        if later := [each for each in early[1:] if isinstance(each, Records)]:
-            records = max(later, key=lambda each: len(each.data))
-            self._ahead = _Ahead(self._reader, records, _second_core.submit(list, self._reader.read(records)))
+            self._ahead.begin(self._reader, [each for each in early[1:] if isinstance(each, Records)], len(parts) - 1)
         yield from self._decode(chain(early, pieces))
 
     def _opening_line(self, line: bytes) -> list[Event] | None:
@@ -301,10 +283,7 @@ class Decoder:
 
     def _rows_in(self, records: Records) -> Iterator[Decoded]:
         may_have_login = self._on_port and self._is_all_text and not self._layout.json
-        batches: Iterable[Decoded] = self._reader.read(records)
-        if (ahead := self._ahead) and ahead.records is records:
-            self._ahead, batches = None, ahead.batches.result() if ahead.reader is self._reader else batches
-        for batch in batches:
+        for batch in self._ahead.read(self._reader, records):
             yield without_logins(batch, records) if may_have_login else batch
 
     def _read(self, records: Records) -> Iterator[Decoded]:

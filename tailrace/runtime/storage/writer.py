@@ -44,7 +44,8 @@ SUPPLIED = "#supplied"
 _QUEUE_LENGTH = 32
 _LONGEST_GROUP = 0.1
 _LONGEST_PATIENCE = 0.5
-_GATHER_BYTES = 16 << 20
+# DuckDB compresses each row group on a thread of its own, and this is about one for each core.
+_GATHER_BYTES: int = min(max(4, pa.cpu_count()), 16) * 4 << 20
 _ROW_GROUP = 122_880
 _MOST_SUPERSEDED = 10_000
 

@@ -1,0 +1,17 @@
+"""Patches a runtime so that partitions move at random all the time, and are often saved. It changes no answer."""
+
+import random
+
+from tailrace.cluster import balancing, partitions
+
+_draw = random.Random(0)
+
+
+def _anywhere(loads, owners, workers):
+    stays = {each: owner for each, owner in owners.items() if owner in workers and _draw.random() < 0.85}
+    return {each: stays.get(each) or _draw.choice(workers) for each in loads}
+
+
+def patch():
+    balancing.assign = _anywhere
+    partitions._BALANCE_SECONDS, partitions._LOG_CALLS = 0.0, 6
