@@ -32,7 +32,10 @@ Statement = SQL | Composed
 
 _SETTINGS = SQL("""
     SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET IntervalStyle = 'postgres'; SET extra_float_digits = 1;
-    SET bytea_output = 'hex'; SET jit = off
+    SET bytea_output = 'hex'; SET jit = off;
+    -- Older servers lack these two.
+    SELECT set_config(name, '0', false) FROM unnest(ARRAY['idle_session_timeout', 'transaction_timeout']) AS name
+    WHERE current_setting(name, true) IS NOT NULL
 """)
 # The last of these frees the locks of a backend whose client has vanished.
 _TIMEOUTS = SQL("SET lock_timeout = {}; SET statement_timeout = {}; SET idle_in_transaction_session_timeout = {}")
@@ -112,6 +115,10 @@ class Session:
     def __init__(self, connection: psycopg.AsyncConnection[Any]) -> None:
         self._connection = connection
         self._patience = PATIENCE
+
+    @property
+    def pid(self) -> int:
+        return self._connection.info.backend_pid
 
     async def patiently(self, work: Callable[[], Awaitable[T]]) -> T:
         """Repeat the work, with ever more time for each of its statements, until it is done."""

@@ -13,4 +13,5 @@ mapping     how a far table fills ours
 records     values as text, as rows
 shape       what the catalogs say of a published table, and what a change of that means
 slots       the slot and the stream
+snapshots   whole tables, as of a place in the stream
 """

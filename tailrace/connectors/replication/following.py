@@ -9,15 +9,15 @@ place, and all commit together:
 
 import asyncio
 import time
-from collections.abc import Sequence
-from contextlib import AsyncExitStack, aclosing
+from collections.abc import Iterator, Sequence
+from contextlib import AsyncExitStack, aclosing, contextmanager
 from dataclasses import replace
 
-from psycopg.sql import SQL, Identifier
+import psycopg
 
-from tailrace.connectors.interface import PATIENCE, ConnectorError
+from tailrace.connectors.interface import ConnectorError
 from tailrace.connectors.postgres.session import Session, connected
-from tailrace.connectors.replication import slots
+from tailrace.connectors.replication import slots, snapshots
 from tailrace.connectors.replication.changes import PART_BYTES, ChangeReader
 from tailrace.connectors.replication.mapping import Mapping
 from tailrace.connectors.replication.member import Bookmark, CopyAgain, Member, StartAgain
@@ -54,8 +54,24 @@ async def _connect_and_follow(members: Sequence[Member], transactions: Transacti
             again.member.runner.note(f"{bookmark.shape.name} is copied again, since {again.reason}")
             again.member.bookmark, again.member.is_read = Bookmark(bookmark.slot, bookmark.shape), True
             await transactions.commit({})
+    except SqlError:
+        # A TRUNCATE here fails the commit that is under way, which is no news to whoever ran it.
+        transactions.roll_back()
+        if not await transactions.were_positions_changed():
+            raise
     finally:
         transactions.roll_back()
+
+
+@contextmanager
+def _copying(*members: Member) -> Iterator[None]:
+    """If PostgreSQL fails their copy, the others go on without them."""
+    try:
+        yield
+    except (psycopg.Error, ConnectorError) as error:
+        for member in members:
+            member.put_off_copy(error)
+        raise StartAgain from None
 
 
 class _Follower:
@@ -109,6 +125,8 @@ class _Follower:
 
     async def _admit(self, member: Member) -> None:
         """A table that is yet to be copied holds up no other if it cannot be."""
+        if time.monotonic() < member.next_copy:
+            return None
         try:
             mapping, member.is_read = await self._mapping(member), True
         except (ConnectorError, SqlError) as error:
@@ -179,31 +197,35 @@ class _Follower:
     async def _copy_all(self, fresh: list[Member], others: list[Member]) -> None:
         # The bookmarks say that the tables are being copied, before the slot that they knew is replaced.
         await self._commit({})
-        slot = f"{self._slot}_copy" if self._holders else self._slot
-        async with slots.snapshot(self._url, slot, is_temporary=bool(self._holders)) as snapshot:
+        is_extra = bool(self._holders)
+        slot = f"{self._slot}_copy" if is_extra else self._slot
+
+        def tell(text: str) -> None:
+            for member in (*fresh, *others):
+                member.runner.note(text)
+
+        async with AsyncExitStack() as stack:
+            with _copying(*fresh):
+                snapshot = await stack.enter_async_context(snapshots.snapshot(self._url, slot, is_extra, tell))
+            for member in fresh:
+                with _copying(member):
+                    await snapshot.lock(member.mapping)
             if others:
                 reader = await self._open_stream(others)
                 while reader.reached < snapshot.lsn:
                     await self._send(await self._receive(others, until=snapshot.lsn))
             for member in fresh:
-                await self._copy(member, snapshot.session)
+                with _copying(member):
+                    await self._copy(member, snapshot)
                 member.bookmark = Bookmark(self._slot, member.mapping.shape, snapshot.lsn)
                 self._holders.append(member)
             await self._commit({})
 
-    async def _copy(self, member: Member, session: Session) -> None:
-        mapping, shape = member.mapping, member.mapping.shape
-        query = SQL("SELECT {} FROM {} {} WHERE {}").format(
-            SQL(", ").join(map(Identifier, mapping.names.values())),
-            SQL("" if shape.is_partitioned else "ONLY"),
-            SQL(shape.name),
-            SQL(row_filter := next(iter(shape.filters), "true")),
-        )
-        # A filter may find no row for any length of time.
-        patience = 4 * PATIENCE if row_filter == "true" else None
+    async def _copy(self, member: Member, snapshot: snapshots.Snapshot) -> None:
+        mapping = member.mapping
         await self._transactions.send({member: [mapping.reader.truncation()]})
         try:
-            async with aclosing(session.copy_chunks(query, PART_BYTES, patience)) as chunks:
+            async with aclosing(snapshot.chunks(mapping)) as chunks:
                 async for data, sizes in chunks:
                     batches = await asyncio.to_thread(mapping.reader.copied, data, sizes)
                     await self._send({member: batches}, are_copied=True)

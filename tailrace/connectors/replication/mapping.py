@@ -61,6 +61,9 @@ class Mapping:
             return next(iter(keys), ())
         elif far.has_full_identity and any(each.kind == "UNIQUE" for each in own.constraints):
             raise ConnectorError(f"{far.name} has no key that {own.name} has too; make {own.name} without UNIQUE")
+        elif far.has_full_identity and (names := [each.name for each in own.columns if each.name.lower() == "rowid"]):
+            # It would hide DuckDB's own, which alone tells equal rows apart.
+            raise ConnectorError(f'with no key, {own.name} cannot have a column "{names[0]}"; call it row_id here')
         elif far.has_full_identity:
             return tuple(told.values())
         raise ConnectorError(

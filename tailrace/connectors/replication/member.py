@@ -1,5 +1,6 @@
 """One source of a replica, and where it stands."""
 
+import time
 from dataclasses import dataclass
 
 from tailrace.catalog.records import from_plain, to_plain
@@ -8,6 +9,8 @@ from tailrace.connectors.replication.shape import Shape
 from tailrace.connectors.running import Runner
 from tailrace.formats.pgoutput import format_lsn
 from tailrace.model.connectors import Position
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,13 @@ class Member:
         """It is not paused, and its table can be followed."""
         self.trusts_keys = True
         """A copy need not look for rows with the same key, until it has failed for one."""
+        self.next_copy = 0.0
+        """After a copy has failed, the other members go on alone until this time."""
+        self._pause = _FIRST_PAUSE
+
+    def put_off_copy(self, error: Exception) -> None:
+        self.runner.fails(error)
+        self.next_copy, self._pause = time.monotonic() + self._pause, min(2 * self._pause, _LONGEST_PAUSE)
 
     @property
     def lsn(self) -> int | None:

@@ -16,10 +16,19 @@ from tailrace.model.connectors import Job
 from tailrace.model.definitions import Column
 
 _FIRST_WITH_SCHEMAS = 15_00_00
-_BY_SCHEMA = SQL("""
-    UNION SELECT n.oid::text FROM pg_publication_namespace n JOIN pg_class c ON c.relnamespace = pnnspid
-    WHERE pnpubid = p.oid AND c.oid IN (TABLE kin)
+# Each of these gives the tables that a publication names, the catalog row that does so, its row filter and its columns.
+_BY_NAME = SQL("""
+    SELECT prrelid, oid::text, 'true', NULL::int2[] FROM pg_publication_rel WHERE prpubid = p.oid
 """)
+_BY_NAME_OR_SCHEMA = SQL("""
+    SELECT prrelid, oid::text, coalesce(pg_get_expr(prqual, prrelid), 'true'), prattrs::int2[]
+    FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid IN (SELECT ancestor FROM lineage)
+    -- A table's row in pg_depend changes when it moves to another schema.
+    UNION ALL SELECT objid, n.oid || '/' || d.xmin, 'true', NULL FROM pg_publication_namespace n
+        JOIN pg_depend d ON (classid, refclassid, refobjid) = ('pg_class'::regclass, 'pg_namespace'::regclass, pnnspid)
+    WHERE pnpubid = p.oid AND objid IN (SELECT ancestor FROM lineage)
+""")
+# The view pg_publication_tables is of no use here: it waits for a lock on each table of the publication.
 _DESCRIPTION = SQL("""
     WITH RECURSIVE root AS (
         SELECT * FROM pg_class WHERE oid = to_regclass({table})
@@ -29,12 +38,24 @@ _DESCRIPTION = SQL("""
             JOIN pg_class c ON c.oid = inhrelid AND c.relispartition
     ), leaves AS (
         SELECT * FROM pg_class WHERE oid IN (TABLE tree) AND relkind <> 'p'
-    ), kin(oid) AS (  -- the table and its ancestors, any of which a publication may name
-        SELECT oid FROM root UNION SELECT pg_partition_ancestors(oid)::oid FROM root
-    ), listed AS (
-        SELECT c.oid, to_jsonb(t) AS entry FROM pg_publication_tables t
-            JOIN pg_namespace n ON nspname = schemaname JOIN pg_class c ON relnamespace = n.oid AND relname = tablename
-        WHERE pubname = {publication} AND c.oid IN (TABLE tree)
+    ), lineage(oid, ancestor) AS (  -- a publication may name a table, or any of its ancestors
+        SELECT oid, oid FROM tree UNION SELECT oid, pg_partition_ancestors(oid)::oid FROM tree
+    ), publication AS (
+        SELECT p.*, xmin AS version, coalesce(to_jsonb(p) -> 'pubviaroot' = 'true', false) AS is_via_root,
+            coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false) AS sends_stored
+        FROM pg_publication p WHERE pubname = {publication}
+    ), named AS (
+        SELECT n.* FROM publication p, LATERAL (
+            {by_name} UNION ALL SELECT DISTINCT ancestor, 'all', 'true', NULL::int2[] FROM lineage WHERE puballtables
+        ) AS n(oid, membership, filter, numbers)
+        WHERE n.oid IN (SELECT ancestor FROM lineage) AND pg_relation_is_publishable(n.oid)
+    ), listed AS (  -- the tables in whose names changes are sent. Only their own filters and column lists count
+        SELECT l.oid,
+            CASE WHEN bool_or(filter = 'true') FILTER (WHERE n.oid = l.oid) IS FALSE
+                THEN min(filter) FILTER (WHERE n.oid = l.oid) ELSE 'true' END AS filter,
+            min(numbers) FILTER (WHERE n.oid = l.oid) AS numbers
+        FROM lineage l JOIN named n ON n.oid = ancestor, publication GROUP BY l.oid, is_via_root
+        HAVING CASE WHEN is_via_root THEN bool_and(n.oid = l.oid) ELSE l.oid IN (SELECT oid FROM leaves) END
     ), senders AS (  -- a partition's old row has its own identity, though it may be sent as the root's
         SELECT oid, relreplident FROM leaves
         UNION SELECT oid, relreplident FROM root WHERE oid IN (SELECT oid FROM listed)
@@ -55,11 +76,8 @@ _DESCRIPTION = SQL("""
             OR root.relkind = 'p' AND NOT EXISTS (SELECT oid FROM leaves EXCEPT SELECT oid FROM listed),
         'left_out', ARRAY(SELECT name FROM (VALUES ('INSERT', pubinsert), ('UPDATE', pubupdate), ('DELETE', pubdelete),
             ('TRUNCATE', pubtruncate)) AS statements(name, is_sent) WHERE NOT is_sent),
-        'filters', ARRAY(SELECT DISTINCT coalesce(entry ->> 'rowfilter', 'true') FROM listed),
-        'memberships', ARRAY(SELECT p.oid || '/' || p.xmin
-            UNION SELECT oid::text FROM pg_publication_rel
-                WHERE prpubid = p.oid AND prrelid IN (TABLE kin UNION TABLE tree)
-            {by_schema} ORDER BY 1),
+        'filters', ARRAY(SELECT DISTINCT filter FROM listed),
+        'memberships', ARRAY(SELECT p.oid || '/' || p.version UNION SELECT membership FROM named ORDER BY 1),
         'files', (SELECT coalesce(json_object_agg(oid, relfilenode::bigint), '{{}}') FROM leaves),
         -- ATTACH PARTITION updates the rows of a table's own columns, and not those of its system columns.
         'attached', ARRAY(SELECT oid::bigint FROM leaves WHERE 1 < (
@@ -72,8 +90,9 @@ _DESCRIPTION = SQL("""
             'version', a.xmin::text,
             'labels', ARRAY(SELECT e.oid || enumlabel FROM pg_enum e WHERE enumtypid IN (atttypid, typelem, typbasetype)
                 ORDER BY 1),
-            'is_sent', (SELECT coalesce(bool_and(coalesce(entry -> 'attnames' ? attname, true)), true) FROM listed)
-                AND attgenerated = '',
+            'is_sent', NOT EXISTS (SELECT FROM listed l JOIN pg_attribute own ON own.attrelid = l.oid
+                WHERE own.attname = a.attname AND NOT coalesce(
+                    own.attnum = ANY (numbers), own.attgenerated = '' OR own.attgenerated = 's' AND sends_stored)),
             'is_identity', NOT EXISTS (SELECT FROM senders s WHERE relreplident <> 'f' AND NOT EXISTS (
                 SELECT FROM keys WHERE indrelid = s.oid AND attname = ANY (names)
                     AND (relreplident = 'd' AND indisprimary OR relreplident = 'i' AND indisreplident)))
@@ -81,7 +100,11 @@ _DESCRIPTION = SQL("""
             FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid
             WHERE attrelid = root.oid AND attnum > 0 AND NOT attisdropped)
     ), root.relkind
-    FROM (SELECT) AS one LEFT JOIN root ON true LEFT JOIN pg_publication p ON pubname = {publication}
+    FROM (SELECT) AS one LEFT JOIN root ON true LEFT JOIN publication p ON true
+""")
+_NAMESAKE = SQL("""
+    SELECT quote_literal(oid::regclass) FROM pg_class WHERE relkind IN ('r', 'p')
+        AND lower(relname) = lower((SELECT name[cardinality(name)] FROM parse_ident({}, false) AS name)) ORDER BY oid
 """)
 
 
@@ -128,14 +151,16 @@ class Shape:
 
 
 async def describe(session: Session, version: int, publication: str, table: str) -> Shape:
-    by_schema = _BY_SCHEMA if version >= _FIRST_WITH_SCHEMAS else SQL("")
-    query = _DESCRIPTION.format(table=table, publication=publication, by_schema=by_schema)
+    by_name = _BY_NAME_OR_SCHEMA if version >= _FIRST_WITH_SCHEMAS else _BY_NAME
+    query = _DESCRIPTION.format(table=table, publication=publication, by_name=by_name)
     [(has_publication, plain, kind)] = await session.rows(query)
     quoted = await _quoted(session, publication) if not (has_publication and plain["is_published"]) else ""
     if kind is None:
-        raise ConnectorError(
-            f"PostgreSQL has no table {table}; give its name, and its schema if need be, in the option table"
+        namesake = await session.value(_NAMESAKE.format(table))
+        advice = (
+            f"try table = {namesake}" if namesake else "give its name, and its schema if need be, in the option table"
         )
+        raise ConnectorError(f"PostgreSQL has no table {table}; {advice}")
     if kind not in "rp":
         raise ConnectorError(f"{table} is no table, so PostgreSQL cannot publish it; poll it with the option key")
     if not has_publication:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 
 import psycopg
 from psycopg.sql import SQL, Identifier
@@ -67,37 +66,6 @@ async def drop_slot(session: Session, slot: str) -> None:
                 await session.execute(SQL("SELECT pg_drop_replication_slot({})").format(slot))
                 return
             await asyncio.sleep(0.05)
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """`session` sees just the transactions that committed before `lsn`."""
-
-    session: Session
-    lsn: int
-
-
-@asynccontextmanager
-async def snapshot(url: Url, slot: str, is_temporary: bool) -> AsyncIterator[Snapshot]:
-    """Make the slot anew, which is the only way to a snapshot with an exact place in the log.
-
-    PostgreSQL first waits for the open transactions that have written.
-    """
-    async with connected(url) as session:
-        await drop_slot(session, slot)
-        async with connected(url, replication=True) as sender:
-            await sender.wait_without_limit()
-            kind = SQL("TEMPORARY" if is_temporary else "")
-            create = SQL("CREATE_REPLICATION_SLOT {} {} LOGICAL pgoutput EXPORT_SNAPSHOT").format(
-                Identifier(slot), kind
-            )
-            [(_, lsn, name, _)] = await sender.rows(create)
-            await session.wait_without_limit()
-            # A policy that hides rows then fails the copy.
-            await session.execute(SQL("SET row_security = off"))
-            await session.execute(SQL("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"))
-            await session.execute(SQL("SET TRANSACTION SNAPSHOT {}").format(name))
-        yield Snapshot(session, parse_lsn(lsn))
 
 
 class ChangeStream:

@@ -13,7 +13,7 @@ from tailrace.duck.unique_keys import is_by_value
 from tailrace.formats.values.render import render_columns, render_lines
 from tailrace.ipc.messages import Rows
 from tailrace.kernels.unique_rows import DELETE
-from tailrace.model.definitions import Table, arrow_schema
+from tailrace.model.definitions import Column, Table, arrow_schema
 from tailrace.model.errors import SqlError
 from tailrace.model.feeds import CSV, MAX_RAW_CHARACTERS, MAX_REFUSALS, Refusal, Tally
 from tailrace.model.times import Int64s
@@ -142,10 +142,12 @@ class Applier:
         if not len(rows):
             return
         columns = [column for column in self._table.columns if column.name in fields]
-        names = [identifier(column.name) for column in columns]
-        counted = f'SELECT *, count(*) AS "#copies" FROM ({typed_rows(columns, _DELETED)}) GROUP BY ALL'
+        exact = ", ".join(f"{_exactly(column, 'given')} AS {identifier(column.name)}" for column in columns)
+        counted = f'SELECT {exact}, count(*) AS "#copies" FROM ({typed_rows(columns, _DELETED)}) AS given GROUP BY ALL'
         numbered = f'SELECT *, row_number() OVER () AS "#number" FROM ({counted})'
-        equal = " AND ".join(f"stored.{name} IS NOT DISTINCT FROM given.{name}" for name in names)
+        equal = " AND ".join(
+            f"{_exactly(column, 'stored')} IS NOT DISTINCT FROM given.{identifier(column.name)}" for column in columns
+        )
         chosen = (
             f"SELECT stored.rowid FROM {self._target} AS stored JOIN ({numbered}) AS given ON {equal} "
             'QUALIFY row_number() OVER (PARTITION BY "#number") <= "#copies"'
@@ -183,3 +185,9 @@ class Applier:
             return []
         lines = render_lines(render_columns(rows.take(chosen), self._table.columns), CSV)
         return [line[:MAX_RAW_CHARACTERS] for line in lines.to_pylist()]
+
+
+def _exactly(column: Column, alias: str) -> str:
+    """Return SQL that also tells apart values which are equal but not the same: 0 and -0, or a month and 30 days."""
+    value = f"{alias}.{identifier(column.name)}"
+    return f"CAST({value} AS VARCHAR)" if column.type.name in ("real", "double precision", "interval") else value
