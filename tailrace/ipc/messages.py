@@ -427,13 +427,17 @@ class CopyRows(Request[list[tuple[Tally, list[Refusal]]]]):
 
 @dataclass(frozen=True)
 class TableRows:
-    """What one source of a replica has for its table. With `are_new`, no row can have a key that is taken."""
+    """What one source of a replica has for its table. With `are_new`, no row can have a key that is taken.
+
+    With `empties`, the first batch is a TRUNCATE.
+    """
 
     source: str
     table: Table
     batches: list[Rows]
     replaces: bool
     are_new: bool
+    empties: bool
 
 
 @dataclass(frozen=True)
@@ -446,19 +450,26 @@ class PositionMove:
 
 @dataclass(frozen=True)
 class Applied:
-    """`refusals` tell of each source's first. A transaction that `is_full` should be committed now."""
+    """`refusals` tell of each source's first. A transaction that `is_full` should be committed now.
+
+    If there was no room to empty a source's table, that source is `unemptied`. The request then ended with the deletion
+    of some of its rows, and did not commit.
+    """
 
     refusals: dict[str, str]
     is_full: bool
+    unemptied: str | None = None
 
 
 class Replicate(Request[Applied]):
     """A part of a replica's transaction over these `tables`. The part that has `moves` commits it.
 
     It is rolled back if a part fails, if its sender dies, and by ReadReplica. `losses` are as in Move.
+    It may hold this `share` of the usual bytes.
     """
 
     replica: str
+    share: float
     tables: list[int]
     rows: list[TableRows]
     moves: list[PositionMove] | None

@@ -50,7 +50,9 @@ class _Runtime:
         self.scheduler = Scheduler(self._services, assignment.snapshot_rows, self._outgoing)
         self._one_time = OneTimeRunner(self._services, self.scheduler.gate)
         self._table_feeds = TableFeeds(self._services, self.scheduler.gate, self._server)
-        self._replicas = Replicas(self._services, self.scheduler.gate, self._server, min(budget.work, STEP_BYTES) // 2)
+        self._replicas = Replicas(
+            self._services, self.scheduler.gate, self._server, min(budget.work // 4, STEP_BYTES // 2)
+        )
         self.storage.commits.fail = self._services.spill_files.fail = self._fail
 
     async def serve(self, role: str, end: LinkEnd) -> None:

@@ -25,6 +25,10 @@ class Noted:
     changes: dict[int, RowTrace] = field(default_factory=dict)
     removes_from: set[int] = field(default_factory=set)
 
+    @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for each in self.changes.values())
+
     def run(
         self,
         capture: Capture,
@@ -53,6 +57,6 @@ class Noted:
         entries = encode(conform(rows, arrow_schema(table.columns)).columns, len(rows)).rows
         self.changes.setdefault(table.oid, RowTrace()).add(Run.of(entries, np.full(len(rows), sign)))
         self.removes_from |= {table.oid} if sign < 0 else set()
-        if sum(each.nbytes for each in self.changes.values()) > STEP_BYTES:
+        if self.nbytes > STEP_BYTES:
             message = f"a transaction may change at most {format_size(STEP_BYTES)} of tables that views follow"
             raise SqlError(SqlState.LIMIT_EXCEEDED, message, hint="Commit in smaller parts.")

@@ -12,8 +12,6 @@ from tailrace.formats.text.headers import named_columns
 from tailrace.ipc.messages import Rows
 from tailrace.model.times import Int64s
 
-PART_BYTES = 8 << 20
-"""A transaction that is larger goes to the runtime in parts."""
 _OF_ROWS = (pgoutput.INSERT, pgoutput.UPDATE, pgoutput.DELETE)
 
 Layout = tuple[Attribute, ...]
@@ -32,7 +30,7 @@ class ChangeReader:
         self._counts: dict[Member, int] = {}
         """How many changes of the open transaction each has had."""
 
-    def take(self, until: int | None = None) -> tuple[Messages, int]:
+    def take(self, part_bytes: int, until: int | None = None) -> tuple[Messages, int]:
         """Return the whole transactions that wait, or else a part of a large one, and the LSN that they reach."""
         waiting, kinds = self.waiting, self.waiting.kinds
         depth = np.cumsum((kinds == pgoutput.BEGIN).astype(np.int64) - (kinds == pgoutput.COMMIT)) + bool(self.open)
@@ -44,7 +42,7 @@ class ChangeReader:
         elif is_end.any():
             count, reached = int(edges[is_end][-1]) + 1, max(self.reached, int(lsns[is_end].max()))
         else:
-            count, reached = len(waiting) if len(waiting.data) >= PART_BYTES else 0, self.reached
+            count, reached = len(waiting) if len(waiting.data) >= part_bytes else 0, self.reached
         taken, self.waiting = waiting.split(count)
         return taken, reached
 
@@ -72,7 +70,7 @@ class ChangeReader:
                 shape, oids = member.mapping.shape, truncates[int(emptying[-1])]
                 if shape.oid not in oids and not shape.files.keys() <= oids:
                     raise CopyAgain(member, "a partition was emptied")
-                batches, own = [member.mapping.reader.truncation()], own[own > emptying[-1]]
+                batches, own = [member.mapping.reader.truncation], own[own > emptying[-1]]
             parts = [
                 _tuples(member, messages, own[layout_numbers[own] == number], layouts[number])
                 for number in np.unique(layout_numbers[own]).tolist()

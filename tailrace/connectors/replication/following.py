@@ -18,7 +18,7 @@ import psycopg
 from tailrace.connectors.interface import ConnectorError
 from tailrace.connectors.postgres.session import Session, connected
 from tailrace.connectors.replication import slots, snapshots
-from tailrace.connectors.replication.changes import PART_BYTES, ChangeReader
+from tailrace.connectors.replication.changes import ChangeReader
 from tailrace.connectors.replication.mapping import Mapping
 from tailrace.connectors.replication.member import Bookmark, CopyAgain, Member, StartAgain
 from tailrace.connectors.replication.shape import check_kept_columns, describe, why_copy_again
@@ -54,7 +54,11 @@ async def _connect_and_follow(members: Sequence[Member], transactions: Transacti
             again.member.runner.note(f"{bookmark.shape.name} is copied again, since {again.reason}")
             again.member.bookmark, again.member.is_read = Bookmark(bookmark.slot, bookmark.shape), True
             await transactions.commit({})
-    except SqlError:
+    except SqlError as error:
+        if error.state in (SqlState.OUT_OF_MEMORY, SqlState.LIMIT_EXCEEDED) and transactions.shrink():
+            for member in members:
+                member.runner.note(f"it goes on in smaller parts, after this: {error.message}")
+            return
         # A TRUNCATE here fails the commit that is under way, which is no news to whoever ran it.
         transactions.roll_back()
         if not await transactions.were_positions_changed():
@@ -109,6 +113,8 @@ class _Follower:
                 await self._send(rows)
             elif rows or self._transactions.is_open or self._has_moved_quietly(read):
                 await self._commit(rows)
+                if rows:
+                    self._transactions.share = 1.0
             for member in read:
                 member.runner.works(has_moved_rows=bool(rows))
 
@@ -220,12 +226,13 @@ class _Follower:
                 member.bookmark = Bookmark(self._slot, member.mapping.shape, snapshot.lsn)
                 self._holders.append(member)
             await self._commit({})
+        self._transactions.share = 1.0
 
     async def _copy(self, member: Member, snapshot: snapshots.Snapshot) -> None:
         mapping = member.mapping
-        await self._transactions.send({member: [mapping.reader.truncation()]})
+        await self._transactions.empty(member)
         try:
-            async with aclosing(snapshot.chunks(mapping)) as chunks:
+            async with aclosing(snapshot.chunks(mapping, self._transactions.part_bytes)) as chunks:
                 async for data, sizes in chunks:
                     batches = await asyncio.to_thread(mapping.reader.copied, data, sizes)
                     await self._send({member: batches}, are_copied=True)
@@ -244,11 +251,11 @@ class _Follower:
         return self._reader
 
     async def _receive(self, members: list[Member], until: int | None = None) -> dict[Member, list[Rows]]:
-        reader = await self._open_stream(members)
-        messages, reached = reader.take(until)
+        reader, size = await self._open_stream(members), self._transactions.part_bytes
+        messages, reached = reader.take(size, until)
         if not len(messages) and reached == reader.reached:
-            reader.waiting += await self._stream.receive(PART_BYTES - len(reader.waiting.data), _QUIET_SECONDS)
-            messages, reached = reader.take(until)
+            reader.waiting += await self._stream.receive(size - len(reader.waiting.data), _QUIET_SECONDS)
+            messages, reached = reader.take(size, until)
         if time.monotonic() > self._next_look or (messages.kinds == pgoutput.RELATION).any():
             await self._look()
         return await asyncio.to_thread(reader.read, messages, reached, members)

@@ -33,10 +33,8 @@ class RowReader:
         self._columns = tuple(replace(column, not_null=False) for column in columns)
         self._op = OpField(_OP, TEXT, key=key)
         self._copy_reader = CsvReader(self._columns, len(columns), POSTGRES_TEXT, skip_empty=False)
-
-    def truncation(self) -> Rows:
         nulls = [pa.nulls(1, column.type.arrow) for column in self._columns]
-        return Rows(self._oid, pa.table([[ops.TRUNCATE], *nulls], arrow_schema([self._op, *self._columns])))
+        self.truncation = Rows(self._oid, pa.table([[ops.TRUNCATE], *nulls], arrow_schema([self._op, *self._columns])))
 
     def changes(self, tuples: Tuples) -> Rows:
         if not self._is_key_unique and tuples.is_old.any():

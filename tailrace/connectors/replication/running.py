@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import traceback
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -46,6 +47,8 @@ class Replicas:
                 following = await asyncio.to_thread(importlib.import_module, f"{__package__}.following")
                 await following.follow(runners, self._runtime)
             except Exception as error:
+                # The frames hold megabytes of rows, and are in a cycle with the error.
+                traceback.clear_frames(error.__traceback__)
                 for runner in active[1:]:
                     runner.fails(error)
                 raise

@@ -10,7 +10,6 @@ from psycopg.sql import SQL, Composed, Identifier
 
 from tailrace.connectors.interface import PATIENCE, ConnectorError
 from tailrace.connectors.postgres.session import Session, connected
-from tailrace.connectors.replication.changes import PART_BYTES
 from tailrace.connectors.replication.mapping import Mapping
 from tailrace.connectors.replication.member import StartAgain
 from tailrace.connectors.replication.slots import drop_slot
@@ -44,10 +43,10 @@ class Snapshot:
         if await self.session.value(_IS_REWRITTEN.format(list(mapping.shape.files))):
             raise StartAgain
 
-    def chunks(self, mapping: Mapping) -> AsyncGenerator[tuple[bytes, Int64s], None]:
+    def chunks(self, mapping: Mapping, size: int) -> AsyncGenerator[tuple[bytes, Int64s], None]:
         # A filter may find no row for any length of time.
         patience = 4 * PATIENCE if _row_filter(mapping) == "true" else None
-        return self.session.copy_chunks(_query(mapping), PART_BYTES, patience)
+        return self.session.copy_chunks(_query(mapping), size, patience)
 
 
 @asynccontextmanager

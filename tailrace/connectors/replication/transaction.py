@@ -2,11 +2,14 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
-from tailrace.connectors.replication.member import Bookmark, Member
+from tailrace.connectors.replication.member import Bookmark, CopyAgain, Member
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import Applied, PositionMove, ReadReplica, Replicate, Rows, TableRows
 from tailrace.model.connectors import Position
+
+_PART_BYTES, _LEAST_SHARE = 8 << 20, 1 / 256
 
 
 class Transactions:
@@ -16,11 +19,23 @@ class Transactions:
         self.is_open = False
         self.is_full = False
         """The runtime can hold no more of this transaction."""
+        self.share = 1.0
+        """How much of their usual sizes parts and transactions may have."""
         self._runtime = runtime
         self._members = members
         self._replica = members[0].job.replica or ""
         self._unanswered: asyncio.Future[Applied] | None = None
         self._losses: list[tuple[str, str]] = []
+
+    @property
+    def part_bytes(self) -> int:
+        """What is larger goes to the runtime in parts."""
+        return int(_PART_BYTES * self.share)
+
+    def shrink(self) -> bool:
+        """Return False if parts are as small as can be. A few bytes of changes can touch many large rows."""
+        before, self.share = self.share, max(self.share / 4, _LEAST_SHARE)
+        return self.share < before
 
     async def start_afresh(self) -> None:
         """Roll back, and give each member its committed bookmark."""
@@ -51,6 +66,14 @@ class Transactions:
         if rows:
             await self._request(rows, are_copied, None)
 
+    async def empty(self, member: Member) -> None:
+        """The views of a large table take its deletion in several commits."""
+        while True:
+            await self.send({member: [member.mapping.reader.truncation]})
+            with suppress(CopyAgain):
+                return await self.settle()
+            await self.commit({})
+
     async def commit(self, rows: Mapping[Member, list[Rows]]) -> None:
         positions = {each: each.bookmark.as_position() for each in self._members if each.bookmark and each.is_read}
         moves = [
@@ -74,12 +97,14 @@ class Transactions:
                 batches,
                 replaces=each.mapping.is_key_unique and not are_copied,
                 are_new=are_copied and each.trusts_keys,
+                empties=any(batch is each.mapping.reader.truncation for batch in batches),
             )
             for each, batches in rows.items()
         ]
         tables = [each.job.stream.oid for each in self._members if each.is_read]
         self.is_open = True
-        self._unanswered = self._runtime.request(Replicate(self._replica, tables, parts, moves, self._losses))
+        request = Replicate(self._replica, self.share, tables, parts, moves, self._losses)
+        self._unanswered = self._runtime.request(request)
         self._unanswered.add_done_callback(asyncio.Future.exception)
 
     async def settle(self) -> None:
@@ -90,3 +115,5 @@ class Transactions:
             for member in self._members:
                 if refusal := applied.refusals.get(member.name):
                     member.runner.note(refusal)
+                if member.name == applied.unemptied:
+                    raise CopyAgain(member, "it was emptied, and had too many rows to take them from its views at once")

@@ -28,6 +28,7 @@ from tailrace.runtime.tables.unchanged import with_unchanged
 from tailrace.state.arrays import Mask
 
 _DELETED, _WRITTEN, _IS_DELETE = "#deleted", "#written", "#is delete"
+_FIRST_SLICE = 256
 
 
 class Applier:
@@ -74,6 +75,20 @@ class Applier:
             self._insert(taken(written, np.flatnonzero(~are_deletes)))
             self._delete_copies(taken(written, np.flatnonzero(are_deletes)), given[-1][0].column_names)
         return self._outcomes(screened, rows, faults)
+
+    def make_empty(self, room: int) -> bool:
+        """Delete all rows, or return False once it has noted more than `room` bytes of them."""
+        if not self._noted:
+            self._change(f"DELETE FROM {self._target}", -1, {})
+            return True
+        count, start = _FIRST_SLICE, self._noted.nbytes
+        while (before := self._noted.nbytes) - start <= room:
+            first = f"SELECT rowid FROM {self._target} LIMIT {count}"
+            if self._change(f"DELETE FROM {self._target} WHERE rowid IN ({first})", -1, {}) < count:
+                return True
+            if self._noted.nbytes - before < room // 16:
+                count *= 4
+        return False
 
     def write_anew(self, rows: pa.Table) -> None:
         """Delete and insert rows that it has updated, which conflicts with any transaction that deletes them."""
@@ -159,12 +174,11 @@ class Applier:
             sql = f"INSERT INTO {self._target} {typed_rows(self._table.columns, _WRITTEN)}"
             self._change(sql, 1, {_WRITTEN: rows})
 
-    def _change(self, sql: str, sign: int, inputs: dict[str, pa.Table]) -> None:
-        if self._noted:
-            capture = Capture(self._table, f"{sql} RETURNING {self._names}", sign)
-            self._noted.run(capture, self._database, inputs, lambda _: None)
-        else:
-            self._database.execute(sql, inputs)
+    def _change(self, sql: str, sign: int, inputs: dict[str, pa.Table]) -> int:
+        if not self._noted:
+            return self._database.execute(sql, inputs)
+        capture = Capture(self._table, f"{sql} RETURNING {self._names}", sign)
+        return self._noted.run(capture, self._database, inputs, lambda _: None)
 
     def _outcomes(self, screened: list[Screened], rows: pa.Table, faults: Faults) -> list[Outcome]:
         starts = np.cumsum([0, *(len(each.batch.rows) for each in screened)])

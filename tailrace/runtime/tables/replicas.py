@@ -132,10 +132,12 @@ class _Transaction:
         self._losses: dict[str, str] = {}
 
     def take(self, request: Replicate) -> Applied:
+        room = int(self._whole_bytes * request.share)
         try:
             self._began = self._began or self._begin()
             for rows in request.rows:
-                self._apply(rows)
+                if not self._apply(rows, room):
+                    return Applied(dict(self._losses), is_full=True, unemptied=rows.source)
             if request.moves is not None:
                 self._commit(request, self._began)
         except SqlError as error:
@@ -145,8 +147,7 @@ class _Transaction:
                 message = "a transaction here has changed rows that the source must change; it waits until that ends"
                 raise SqlError(error.state, message) from None
             raise
-        noted_bytes = sum(each.nbytes for each in self._noted.changes.values())
-        return Applied(dict(self._losses), is_full=max(self._bytes, noted_bytes) >= self._whole_bytes)
+        return Applied(dict(self._losses), is_full=max(self._bytes, self._noted.nbytes) >= room)
 
     def close(self) -> None:
         self._held.close()
@@ -160,12 +161,15 @@ class _Transaction:
         self._database.execute("BEGIN")
         return began
 
-    def _apply(self, rows: TableRows) -> None:
+    def _apply(self, rows: TableRows, room: int) -> bool:
+        """Return False if it could only begin to empty the table."""
         services, table = self._services, rows.table
         services.storage.check_room()
         noted = self._noted if services.following.must_note({table.oid}, self._unnoted) else None
         # A session that deletes a row would not notice its update in place.
         applier = Applier(table, self._database, noted, services.private, in_place=False)
+        if rows.empties and not WATCHDOG.run(Watch(self._database.interrupt), partial(applier.make_empty, room)):
+            return False
         apply = partial(applier.apply, rows.batches, [rows.replaces] * len(rows.batches), rows.are_new)
         with services.storage.cache.adding_to([table]):
             outcomes = WATCHDOG.run(Watch(self._database.interrupt), apply)
@@ -177,6 +181,7 @@ class _Transaction:
                 f"{table.name} differs from its original, since rows were refused (see tcq_rejected): {kept[0].detail}"
             )
             self._losses[rows.source] = loss
+        return True
 
     def _commit(self, request: Replicate, began: int) -> None:
         assert request.moves is not None

@@ -91,6 +91,30 @@ def test_a_table_with_no_key_loses_one_copy_for_each_delete(pair):
     pair.agree("SELECT * FROM n", "SELECT count(*) FROM t")
 
 
+def test_with_no_key_a_delete_takes_no_row_that_is_only_equal(pair):
+    pair.both("CREATE TABLE t (span interval, x double precision)")
+    pair.pg.execute("""
+        ALTER TABLE t REPLICA IDENTITY FULL;
+        INSERT INTO t VALUES ('1 mon', NULL), ('30 days', NULL), (NULL, '0'), (NULL, '-0')""")
+    pair.follow("t")
+    pair.runs()
+    pair.pg.execute("DELETE FROM t WHERE span::text = '30 days' OR x::text = '-0'")
+    pair.agree()
+
+
+def test_a_stored_generated_column_comes_if_it_is_published(pair):
+    if pair.pg.info.server_version < 18_00_00:
+        pytest.skip("generated columns are published since PostgreSQL 18")
+    pair.pg.execute("""
+        CREATE TABLE t (id integer PRIMARY KEY, v integer GENERATED ALWAYS AS (2 * id) STORED);
+        CREATE PUBLICATION shop FOR TABLE t WITH (publish_generated_columns = stored)""")
+    pair.sql.execute("CREATE TABLE t (id integer PRIMARY KEY, v integer)")
+    pair.follow("t")
+    pair.runs()
+    pair.pg.execute("INSERT INTO t VALUES (1)")
+    pair.agree()
+
+
 def test_the_far_key_serves_a_table_that_has_none_here(pair):
     pair.pg.execute('CREATE TABLE t (v text, "Order Id" numeric PRIMARY KEY); INSERT INTO t VALUES (1, 1), (2, 2)')
     pair.sql.execute("CREATE TABLE t (order_id numeric, v text)")

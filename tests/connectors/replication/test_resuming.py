@@ -33,7 +33,7 @@ def members_of(pair, tables):
     return [asyncio.run(member(name)) for name in tables]
 
 
-def test_each_change_is_taken_once(pair, monkeypatch):
+def test_each_change_is_taken_once(pair):
     pair.pg.execute("CREATE TABLE a (n integer); CREATE TABLE b (n integer); CREATE PUBLICATION shop FOR TABLE a, b")
     pair.pg.execute("SELECT pg_create_logical_replication_slot('recording', 'pgoutput', true)")
     chance, written = random.Random(1), {"a": [], "b": []}
@@ -49,7 +49,6 @@ def test_each_change_is_taken_once(pair, monkeypatch):
     stream = [b"w" + bytes(24) + data for (data,) in recorded]
     pair.pg.execute("SELECT pg_drop_replication_slot('recording')")
     members = members_of(pair, "ab")
-    monkeypatch.setattr(changes, "PART_BYTES", 100)
     for _ in range(20):
         taken = {member: [] for member in members}
         for member in members:
@@ -61,6 +60,6 @@ def test_each_change_is_taken_once(pair, monkeypatch):
             while place < end:
                 arrived, place = stream[place : place + (count := chance.randrange(1, 6))], place + count
                 reader.waiting += Messages.of(b"".join(arrived), np.array(list(map(len, arrived))))
-                for member, batches in reader.read(*reader.take(), reading).items():
+                for member, batches in reader.read(*reader.take(100), reading).items():
                     taken[member] += [n for batch in batches for n in batch.rows["n"].to_pylist()]
         assert list(taken.values()) == list(written.values())

@@ -2,6 +2,7 @@
 
 import contextlib
 
+import psycopg
 import pytest
 
 from tests.connectors.replication.conftest import Pair
@@ -70,6 +71,45 @@ def test_a_role_needs_only_replication_and_select(pair):
     pair.pg.execute("ALTER ROLE follower REPLICATION")
     pair.told("GRANT SELECT")
     pair.pg.execute("GRANT SELECT ON t TO follower")
+    pair.agree()
+
+
+def test_a_copy_that_fails_and_a_lock_on_another_table_hold_up_nothing(pair):
+    pair.both(f"{TABLE}; CREATE TABLE u (id integer PRIMARY KEY)")
+    pair.pg.execute("""
+        CREATE ROLE limited LOGIN REPLICATION; GRANT SELECT ON t, u TO limited; CREATE TABLE busy (n integer);
+        INSERT INTO t VALUES (1, 1); ALTER TABLE t ENABLE ROW LEVEL SECURITY""")
+    pair.follow("u", "t", url=pair.cluster.url("limited", pair.database))
+    pair.told("BYPASSRLS")
+    pair.pg.execute("INSERT INTO u VALUES (1)")
+    pair.agree("SELECT * FROM u")
+    pair.pg.execute("ALTER ROLE limited BYPASSRLS")
+    pair.agree()
+    with psycopg.connect(pair.url) as migration:
+        migration.execute("LOCK busy")
+        pair.pg.execute("UPDATE t SET v = 2")
+        pair.agree()
+
+
+def test_a_name_that_nearly_fits_is_told(pair):
+    pair.pg.execute('CREATE TABLE "T" (rowid integer); ALTER TABLE "T" REPLICA IDENTITY FULL')
+    pair.sql.execute("CREATE TABLE t (rowid integer)")
+    pair.follow("t")
+    assert """try table = '"T"'""" in pair.notices[-1]
+    pair.sql.execute("""ALTER SOURCE t_in SET (table = '"T"')""")
+    pair.told("call it row_id")
+
+
+def test_a_table_that_leaves_a_published_schema_for_a_while_is_copied_again(pair):
+    if pair.pg.info.server_version < 15_00_00:
+        pytest.skip("publications of schemas came with PostgreSQL 15")
+    pair.both(TABLE)
+    pair.pg.execute("CREATE PUBLICATION shop FOR TABLES IN SCHEMA public")
+    pair.follow("t")
+    pair.runs()
+    pair.pg.execute("""
+        CREATE SCHEMA aside; ALTER TABLE t SET SCHEMA aside; INSERT INTO aside.t VALUES (1, 1);
+        ALTER TABLE aside.t SET SCHEMA public; DROP SCHEMA aside""")
     pair.agree()
 
 
