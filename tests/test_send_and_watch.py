@@ -17,11 +17,10 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
-from tailrace.cli import segments as segments_module
-from tailrace.cli.proposal import TimeReader, propose
-from tailrace.cli.segments import paced, segments
+from tailrace.cli import rewriting
+from tailrace.cli.inputs import Input
+from tailrace.cli.studying import study
 from tests.harness import PASSWORD, PATIENCE, text_rows, wait_until
-from tests.test_feeds import on_port
 
 TRADES = "Trade Time,Symbol,Price,Zip\n" + "".join(
     f"2026-01-05 09:{minute:02}:00,ACME,{minute}.5,0{minute:04}\n" for minute in (0, 2, 1, *range(3, 21))
@@ -115,7 +114,7 @@ def test_refused_rows_are_shown_with_their_lines_and_fail_the_command(shared_ser
         (["send", "missing"], "1\n", 'stream "missing" does not exist'),
         (["send", "s", "no such file"], None, "No such file"),
         (["send", "s", "--create"], "day,n\n03/04/2026,1\n", "give --datestyle"),
-        (["send", "s", "--create"], "n;day\n1,5;2026-03-04\n", "give --decimal"),
+        (["send", "s", "--create"], "n;day\n1,500;2026-03-04\n", "give --decimal"),
         (["watch", "SELECT nothing"], None, 'column "nothing" does not exist'),
     ],
 )
@@ -164,18 +163,19 @@ def test_send_and_watch_over_tls_with_a_password(secure_server):
     assert run(secure_server, "watch", "SELECT count(*) FROM over_tls", **login).stdout == "count\n21\n"
 
 
-def test_a_replay_is_paced_by_the_times_of_its_rows(monkeypatch):
+def test_a_replay_is_paced_by_the_times_of_its_rows(monkeypatch, tmp_path):
     class Clock:
         now = 0.0
         time_ns = staticmethod(lambda: 2 * 10**18)
         monotonic = classmethod(lambda cls: cls.now)
         sleep = classmethod(lambda cls, seconds: setattr(cls, "now", cls.now + seconds))
 
-    monkeypatch.setattr(segments_module, "time", Clock)
+    monkeypatch.setattr(rewriting, "time", Clock)
     data = "n,ts\n" + "".join(f"{n},2026-01-05 09:00:{n:02}\n" for n in range(60))
-    layout = on_port()
-    reader = TimeReader(propose(data.encode(), True, layout, None, {}))
-    sent = [(Clock.now, each.data) for each in paced(segments([data.encode()], layout), reader, 10)]
+    (path := tmp_path / "rows").write_text(data)
+    with (source := Input(path)).file:
+        pieces = rewriting.rewritten(*study(source, "csv", {}, None), lambda _: None, print, speed=10)
+        sent = [(Clock.now, each.data) for each in pieces]
     assert b"".join(part for _, part in sent) == data.encode()
     assert [at for at, _ in sent[1:]] == pytest.approx([n / 10 for n in range(60)])
 
@@ -220,22 +220,19 @@ def test_on_a_terminal_watch_shows_a_table_as_it_changes(shared_server, sql, sch
     assert re.findall(rb"before|after|ten|cqdiff", shown.rpartition(b"note")[2]) == [b"after", b"ten"]
 
 
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("2026-01-05 09:30:00 UTC,up\n", "c1 timestamptz, c2 text"),
-        ("t,n\n2026-01-05T09:30+09:00,+4412345\n2026-01-06,1\n", "t timestamptz, n text"),
-        (
-            "t,n,m\n2026-01-05 09:30,12345678901234567.89,0.1234567890123456\n",
-            "t timestamp, n numeric, m double precision",
-        ),
-        ("t,n,m\n2026-01-05 09:30,1.00000000000000000001,1.50\n", "t timestamp, n numeric, m double precision"),
-        ("Report\n\nat;host\n1767605400000;10.0.0.1\n1767605400001;::1\n", "at timestamptz, host inet"),
-    ],
-)
-def test_the_columns_that_are_proposed(text, expected):
-    columns = propose(text.encode(), True, on_port(), None, {}).columns
-    assert ", ".join(f"{column.name} {column.type}" for column in columns) == expected
+def test_the_stream_keeps_how_its_files_are_read(shared_server, sql, schema):
+    first = "Sales\nDate;Time;Sum\n28/02/2025;10:00;1.200,5\n27/02/2025;10:00;2\nTotal;;1.202,5\n"
+    later = "Date;Time;Sum\n02/03/2025;10:00;1.000\n01/03/2025;10:00;3;4\n01/03/2025;10:00;x\n"
+    made = run(shared_server, "send", name := f"{schema}.s", "--create", text=first)
+    assert (made.returncode, "Line 5 is a total" in made.stderr) == (0, True), made.stderr
+    added = run(shared_server, "send", name, text=later)
+    assert (added.stdout.split()[:2], re.findall(r"line (\d):", added.stderr)) == (
+        ["accepted=1", "rejected=2"],
+        ["3", "4"],
+    )
+    assert "duplicate=2" in run(shared_server, "send", name, "--datestyle", "DMY", text=first).stdout
+    totals = sql.execute(f"SELECT count(cqseq), sum(sum), max(event_time) FROM {name}")
+    assert text_rows(totals) == [("3", "2202.5", "2025-03-02 10:00:00")]
 
 
 def test_parquet_keeps_its_types_and_is_never_read_by_position(shared_server, sql, schema, tmp_path):

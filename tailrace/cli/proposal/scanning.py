@@ -90,7 +90,11 @@ def _filled(scan: Scan, sheet: Sheet, timing: Timing) -> Scan:
         batch = timing.asides.removed_from(batch)[0] if timing.asides else batch
         scan.short_lines = (scan.short_lines + _short_lines(batch, sheet.delimiter))[:2]
         rows, lines = batch.rows, batch.row_lines
-        if timing.event and (times := timing.event.reading.read(rows, timing.date_order)).null_count:
+        if (
+            timing.event
+            and timing.event.unread
+            and (times := timing.event.reading.read(rows, timing.date_order)).null_count
+        ):
             # The server refuses these rows, so they have no say.
             rows, lines = rows.filter(times.is_valid()), lines[mask(times.is_valid())]
         scan.row_count += len(rows)
