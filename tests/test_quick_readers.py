@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 import pytest
 
+from tailrace.formats.json.rows import JsonReader
 from tailrace.formats.text.careful import read_carefully
-from tailrace.formats.text.json_lines import JsonReader
 from tailrace.formats.text.quick import QuickReader
 from tailrace.formats.text.records import COPY_CONTROLS, RecordCutter, Records
 from tailrace.kernels import fields

@@ -16,12 +16,12 @@ from tailrace.cli.inputs import Input
 from tailrace.cli.sheets.preamble import Kind, kind_of
 from tailrace.cli.sheets.sheet import MOST_COLUMNS, NoRowsError, Sheet, column_names, decoded, texts
 from tailrace.cli.sheets.words import is_named_as_time
+from tailrace.formats.json.cutter import JsonCutter
+from tailrace.formats.json.members import members_of_values
+from tailrace.formats.json.values import as_csv_text
 from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.decoder import Event
 from tailrace.formats.text.headers import plain_name
-from tailrace.formats.text.json_members import members_of_values
-from tailrace.formats.text.json_records import JsonCutter
-from tailrace.formats.text.json_values import as_csv_text
 from tailrace.formats.text.records import PORT_CONTROLS, Records
 from tailrace.formats.values.parse import computed, parse_values
 from tailrace.model import types

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 
 from tailrace.connectors.messages.entries import entries_of, in_order
 from tailrace.formats.debezium.json_events import EventReader
+from tailrace.formats.json.rows import JsonReader
 from tailrace.formats.text import ops
 from tailrace.formats.text.csv_rows import CsvReader
 from tailrace.formats.text.decoded import Decoded, matches
-from tailrace.formats.text.json_lines import JsonReader
 from tailrace.formats.text.records import Records
 from tailrace.formats.values.render import concatenated
 from tailrace.model.connectors import Job

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.messages.entries import entries_of
+from tailrace.formats.json.cutter import JsonCutter
 from tailrace.formats.text.decoded import Decoded, Mask, malformed, matches
-from tailrace.formats.text.json_records import JsonCutter
 from tailrace.formats.text.readers import Reader
 from tailrace.formats.text.records import PORT_CONTROLS, BrokenLine, Records
 from tailrace.formats.text.transcoder import Transcoder

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from tailrace.formats.avro.schema import AvroType
 from tailrace.formats.avro.values import Fault, Values, for_column
+from tailrace.formats.json.values import with_default
 from tailrace.formats.text import ops
 from tailrace.formats.text.decoded import Decoded, Verdicts, mask
 from tailrace.formats.text.headers import named_columns
-from tailrace.formats.text.json_values import with_default
 from tailrace.formats.typed import as_text, read_column
 from tailrace.model import types
 from tailrace.model.definitions import Column

@@ -18,9 +18,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.formats.debezium.values import Cells
+from tailrace.formats.json.values import with_default
 from tailrace.formats.text import ops
 from tailrace.formats.text.decoded import Decoded, Mask, Verdicts, mask
-from tailrace.formats.text.json_values import with_default
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlState

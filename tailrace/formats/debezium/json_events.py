@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 
 from tailrace.formats.debezium.envelope import Image, changes, columns_among, key_among
 from tailrace.formats.debezium.values import UNKNOWN, Cells, FieldType, cells_of
+from tailrace.formats.json.members import members_of_lines, members_of_values
+from tailrace.formats.json.values import unquoted
 from tailrace.formats.text.decoded import Decoded, Mask, Verdicts, mask, matches, with_true_lines
-from tailrace.formats.text.json_members import members_of_lines, members_of_values
-from tailrace.formats.text.json_values import unquoted
 from tailrace.formats.text.records import Records
 from tailrace.model.definitions import Column
 from tailrace.model.feeds import TextLayout

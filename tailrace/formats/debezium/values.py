@@ -20,8 +20,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.duck import text_forms
+from tailrace.formats.json.values import unquoted
 from tailrace.formats.text.decoded import Mask, mask, matches
-from tailrace.formats.text.json_values import unquoted
 from tailrace.formats.values.parse import computed, parse_column
 from tailrace.formats.values.time_formats import AUTO, microseconds, parse_formatted
 from tailrace.functions import json

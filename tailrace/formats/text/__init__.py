@@ -1,5 +1,5 @@
-"""Reading CSV, COPY text and JSON Lines. `decoder` is the way in.
+"""Reading CSV, COPY text, logs and lines of JSON. `decoder` is the way in.
 
-`careful` defines what a record means. `quick` reads the usual ones with kernels, and leaves it the rest.
-`records` cuts bytes into records, and `json_records` puts those of JSON on a line each.
+`records` cuts bytes into records. `careful` defines what a record means. `quick` reads the usual ones with kernels,
+and leaves it the rest. What only JSON needs is in `formats.json`.
 """

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.formats.json.values import as_csv_text, with_default
 from tailrace.formats.text import ops
 from tailrace.formats.text.decoded import Decoded, mask
-from tailrace.formats.text.json_values import as_csv_text, with_default
 from tailrace.formats.text.records import MAX_ROW_BYTES, Records
 from tailrace.formats.values.parse import parse_column
 from tailrace.formats.values.render import concatenated

@@ -1,9 +1,9 @@
 """Which cutter finds a layout's records, and which reader makes rows of them."""
 
 from tailrace.formats.debezium.json_events import EventReader
+from tailrace.formats.json.cutter import JsonCutter
+from tailrace.formats.json.rows import JsonReader
 from tailrace.formats.text.csv_rows import CsvReader
-from tailrace.formats.text.json_lines import JsonReader
-from tailrace.formats.text.json_records import JsonCutter
 from tailrace.formats.text.later_headers import RefusingReader
 from tailrace.formats.text.logs import LogReader
 from tailrace.formats.text.records import RecordCutter

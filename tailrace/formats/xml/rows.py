@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.duck import text_forms
+from tailrace.formats.json.values import with_default
 from tailrace.formats.text.decoded import Decoded, Mask, Verdicts, mask
-from tailrace.formats.text.json_values import with_default
 from tailrace.formats.text.records import TOO_LONG
 from tailrace.formats.values.parse import computed, parse_column
 from tailrace.formats.xml.paths import ColumnFinder, Paths

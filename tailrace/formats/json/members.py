@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.formats.json.values import unquoted
 from tailrace.formats.text.decoded import Mask, Verdicts, mask, matches, slices
-from tailrace.formats.text.json_values import unquoted
 from tailrace.formats.text.records import Records
 from tailrace.formats.values.render import concatenated
 from tailrace.functions import json

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tailrace.formats.json.members import Members, check_objects
+from tailrace.formats.json.values import as_csv_text, with_default
 from tailrace.formats.text.decoded import Decoded, Verdicts, matches, with_true_lines
-from tailrace.formats.text.json_members import Members, check_objects
-from tailrace.formats.text.json_values import as_csv_text, with_default
 from tailrace.formats.text.quick import QuickReader
 from tailrace.formats.text.records import Records
 from tailrace.formats.values.parse import parse_column
