@@ -89,6 +89,7 @@ def read(kind, *events, **options):
         (MONEY.as_array, {"type": "array", "items": DECIMAL}, ["BOI="], "{12.50}"),
         (types.TEXT.as_array, None, ['a"', "null", None], '{"a\\"","null",NULL}'),
         (types.TEXT.as_array, None, [], "{}"),
+        (types.TIMESTAMP, None, 9223372036825200000, "infinity"),
         (types.DATE, None, 20250, "2025-06-11"),
         (MONEY, None, "12.5", "12.50"),
         (types.DOUBLE, None, "Infinity", "Infinity"),

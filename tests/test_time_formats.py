@@ -65,6 +65,8 @@ def test_each_column_can_have_its_own():
         ("day=%d.%m", "with a year"),
         ("a=epoch; a=excel", "two formats"),
         ("a=millis", "must be epoch, epoch_ms"),
+        ("%Y-%m-%d %H:%m", "%m twice"),
+        ("a=epoch_ms, day=%d.%m.%Y", "semicolons"),
     ],
 )
 def test_a_wrong_option_is_explained(option, fault):

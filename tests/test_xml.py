@@ -292,3 +292,9 @@ def test_a_samples_fields_get_names_that_read_them():
     sample = b"""<f><q id="1" xmlns:m="u"><id>2</id><t>a</t><m:t>b</m:t><m:by>c</m:by><at x="3"/><e/>own</q><q><t"""
     expected = {"q": "own", "@id": "1", "id": "2", "t": "a", "m_t": "b", "by": "c", "at_x": "3", "e": ""}
     assert sample_texts(sample, xml_layout()).to_pylist() == [expected]
+
+
+def test_rows_in_an_element_of_their_own_name_do_not_vanish():
+    empty, wrapper, row = values(b'<q other="x"/><q><q n="1"/><q n="2"/></q><q n="3"><q/></q>')
+    assert (empty, row) == ((None, None), (None, 3))
+    assert 'holds other "q" elements' in wrapper

@@ -30,7 +30,7 @@ from tailrace.plan.views import ROW_ID
 CATALOG_TABLE = "tcq_catalog"
 CREATE_CATALOG = f"CREATE TABLE IF NOT EXISTS {CATALOG_TABLE} (oid BIGINT, definition VARCHAR)"
 FEEDS_TABLE = "tcq_feeds"
-"""For each table that is fed: its producers' numbers by their names, and its sources' positions by their oids.
+"""For each table that is fed: its producers' numbers by their names, its sources' positions by their oids, and notes.
 For a source, the pages of its position by their numbers."""
 CREATE_FEEDS = f"CREATE TABLE IF NOT EXISTS {FEEDS_TABLE} (target BIGINT, kind VARCHAR, name VARCHAR, state VARCHAR)"
 # DROP leaves these rows, or it could conflict with a running feed. They must go before a restart can reuse an oid.

@@ -30,6 +30,7 @@ READING_FLAGS = {
 }
 ENVELOPE_FLAGS = {
     "envelope": "debezium, if the rows are its change events",
+    "source_table": "if the events are of several tables, the one to take, such as public.orders",
     "decimal_handling": "for events with no schema, Debezium's decimal.handling.mode: precise or string",
     "binary_handling": "likewise, its binary.handling.mode: bytes, base64 or hex",
 }

@@ -23,7 +23,8 @@ _HANDLING = {
     "binary_handling": ("bytes", "base64", "base64-url-safe", "hex"),
 }
 """The values are those of Debezium's settings of the same names."""
-CHANGE_OPTIONS = ("op", "envelope", *_HANDLING)
+_ENVELOPE_OPTIONS = ("source_table", *_HANDLING)
+CHANGE_OPTIONS = ("op", "envelope", *_ENVELOPE_OPTIONS)
 """How a record says what it does to a table."""
 _BOOLEANS = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
 _FORMATS = {
@@ -116,9 +117,9 @@ def implied_format(options: Mapping[str, str], usual: str) -> str:
 
 def _with_envelope(layout: TextLayout, options: Mapping[str, str]) -> TextLayout:
     given = {name: options[name].lower() for name in CHANGE_OPTIONS if name in options}
+    if "envelope" not in given and (stray := given.keys() & _ENVELOPE_OPTIONS):
+        raise invalid_option(f"{min(stray).upper()} is for ENVELOPE 'debezium'")
     for name, choices in _HANDLING.items():
-        if name in given and "envelope" not in given:
-            raise invalid_option(f"{name.upper()} is for ENVELOPE 'debezium'")
         if name in given and given[name] not in choices:
             raise invalid_option(f"{name.upper()} must be one of {', '.join(choices)}")
     if "envelope" not in given:
@@ -129,8 +130,15 @@ def _with_envelope(layout: TextLayout, options: Mapping[str, str]) -> TextLayout
         raise invalid_option("OP is not available with ENVELOPE, since each event has its op")
     if layout.format not in ("json", "avro"):
         raise invalid_option("ENVELOPE needs FORMAT json or avro")
-    decimal, binary = given.get("decimal_handling"), given.get("binary_handling")
-    return replace(layout, envelope="debezium", decimal_handling=decimal, binary_handling=binary)
+    if given.get("source_table") == "":
+        raise invalid_option("SOURCE_TABLE needs a name, such as 'orders', 'public.orders' or 'orders_*'")
+    return replace(
+        layout,
+        envelope="debezium",
+        source_table=given.get("source_table"),
+        decimal_handling=given.get("decimal_handling"),
+        binary_handling=given.get("binary_handling"),
+    )
 
 
 def options_for(name: str, options: Mapping[str, str]) -> dict[str, str]:
@@ -227,6 +235,12 @@ def _time_format(pattern: str) -> str:
         _check_for_year(pattern)
     if "%Z" in pattern or "%z" in pattern.removesuffix("%z"):
         raise invalid_option("TIME_FORMAT can have a zone only as %z at its end; zones' names are read without it")
+    directives = [each for each in re.findall("%.", pattern) if each not in ("%%", "%-")]
+    if twice := next((each for each in directives if directives.count(each) > 1), None):
+        advice = "%m is the month and %M the minute, and semicolons part the columns' formats"
+        raise invalid_option(f"TIME_FORMAT has {twice} twice in one pattern; {advice}")
+    if re.match(rf"(?i)({'|'.join(NAMED_FORMATS)})\s*,", pattern):
+        raise invalid_option("TIME_FORMAT needs semicolons between its entries, as in 'epoch_ms; born=%d.%m.%Y'")
     try:
         parse_formatted(pa.array([""]), TIMESTAMP, pattern, CSV)
     except SqlError as error:

@@ -405,8 +405,8 @@ Input = Rows | Gathered | Heartbeat | Join | Settle | SettleAll | Move
 class FeedTable(Request[Any]):
     """The same for a table as its `content` is for a stream, and answered alike, always after the commit.
 
-    A column of the rows that is neither the table's nor an `unchanged_field` has their ops. With `replaces`, a row
-    takes the place of the one that has its key, and otherwise it is refused.
+    A column of the rows that is neither the table's nor one that `model.feeds` names has their ops. With `replaces`, a
+    row takes the place of the one that has its key, and otherwise it is refused.
     """
 
     table: Table

@@ -45,6 +45,8 @@ class TextLayout:
     """Columns' names, each with a format of its own."""
     envelope: str | None = None
     """Each record is a change event of this kind."""
+    source_table: str | None = None
+    """Only the events of the tables that have this name are read. `*` stands for any text."""
     decimal_handling: str | None = None
     """With `binary_handling`, how Debezium was set to write values whose spelling does not show it."""
     binary_handling: str | None = None
@@ -124,6 +126,12 @@ class OpField(Column):
     """The field that the option OP names, which is read like a column. A delete needs only this and the `key`."""
 
     key: tuple[str, ...] = ()
+
+
+SOURCE_TABLE_FIELD = "#source table"
+"""A further field of change events: the table that each is from, unless an option has chosen the tables."""
+CHANGE_FIELD = "#change"
+"""Another. It is equal in a delete and an insert that together are one change of a key."""
 
 
 def unchanged_field(column: str) -> str:

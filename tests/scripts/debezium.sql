@@ -41,6 +41,53 @@ ROLLBACK;
 SELECT * FROM total;
 > 2|7
 
+-- Debezium sends that as a delete and an insert with one source, which need not come together.
+\send
+COPY people FROM STDIN (ENVELOPE 'debezium')
+{"op": "d", "before": {"id": 5}, "source": {"lsn": 1}}
+null
+{"op": "c", "after": {"id": 6, "name": "six", "note": "__debezium_unavailable_value"}, "source": {"lsn": 1}}
+{"op": "c", "after": {"id": 7, "name": "other", "note": "__debezium_unavailable_value"}, "source": {"lsn": 2}}
+{"op": "d", "before": {"id": 6}, "source": {"lsn": 3}}
+\end
+> ERROR line 4: the value of column "note" is left out...
+> OK accepted=3 rejected=1 ...
+\send
+COPY people FROM STDIN (ENVELOPE 'debezium')
+{"op": "c", "after": {"id": 8, "name": "eight", "note": "__debezium_unavailable_value"}, "source": {"lsn": 3}}
+{"op": "c", "after": {"id": 7, "name": "other", "note": "__debezium_unavailable_value"}, "source": {"lsn": 4}}
+\end
+> ERROR line 2: the value of column "note" is left out...
+> OK accepted=1 rejected=1 ...
+SELECT * FROM people ORDER BY id;
+> 2|deux|NULL|2
+> 8|eight|long|1
+
+-- The events of two tables are not mixed, unless an option asks for it.
+\send
+COPY people FROM STDIN (ENVELOPE 'debezium')
+{"op": "t", "source": {"table": "pets"}}
+{"op": "u", "after": {"id": 2, "name": "two"}, "source": {"table": "people"}}
+{"op": "d", "before": {"id": 8}, "source": {"table": "pets"}}
+\end
+> ERROR line 1: the event is of table pets, but "people" has had those of people; give the option SOURCE_TABLE...
+> ERROR line 3: the event is of table pets...
+> OK accepted=1 rejected=2 ...
+\copy COPY people FROM STDIN (ENVELOPE 'debezium', SOURCE_TABLE 'eu.staff_*')
+{"op": "t", "source": {"db": "shop", "schema": "us", "table": "staff_1"}}
+{"op": "c", "after": {"name": "no key"}, "source": {"db": "shop", "schema": "eu", "table": "old_staff_1"}}
+{"op": "c", "after": {"id": 3, "name": "three"}, "source": {"db": "shop", "schema": "eu", "table": "staff_1"}}
+{"op": "c", "after": {"id": 4, "name": "four"}, "source": {"db": "shop", "schema": "eu", "table": "STAFF_2"}}
+\end
+= COPY 2
+SELECT * FROM total;
+> 4|17
+TRUNCATE people;
+\copy COPY people FROM STDIN (ENVELOPE 'debezium')
+{"op": "c", "after": {"id": 1, "name": "cat"}, "source": {"table": "pets"}}
+\end
+= COPY 1
+
 -- What has no key takes only inserts.
 CREATE STREAM clicks (id integer, at timestamptz CQTIME) TYPE ARCHIVED;
 \send
@@ -54,9 +101,13 @@ SELECT * FROM clicks;
 > 1|2025-03-03 10:00:00+00
 CREATE TABLE notes (note text);
 \copy COPY notes FROM STDIN (ENVELOPE 'debezium')
-{"op": "r", "after": {"note": "a"}}
+{"op": "r", "after": {"note": "a"}, "source": {"table": "a"}}
 \end
 = COPY 1
+\copy COPY notes FROM STDIN (ENVELOPE 'debezium')
+{"op": "r", "after": {"note": "b"}, "source": {"table": "b"}}
+\end
+! 22P02 SOURCE_TABLE
 
 COPY people FROM STDIN (ENVELOPE 'maxwell');
 ! 22023 the only one is debezium

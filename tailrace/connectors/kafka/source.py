@@ -127,7 +127,8 @@ class _Reader:
 
     async def _entries(self, messages: list[Message]) -> pa.Table:
         values, empty = list(map(Message.value, messages)), []
-        if self._tombstones:
+        # A tombstone does not name its table. Debezium has sent an event for the same delete, which does.
+        if self._tombstones and not self._job.layout.source_table:
             empty = [index for index, value in enumerate(values) if value is None and messages[index].key() is not None]
         payloads, keys = [each or b"" for each in values], [messages[index].key() or b"" for index in empty]
         if self._avro:

@@ -10,6 +10,7 @@ from tailrace.formats.avro.rows import Aliases, named_fields, with_raw
 from tailrace.formats.avro.schema import AvroType
 from tailrace.formats.avro.values import Values, as_json, for_column
 from tailrace.formats.debezium.envelope import Image, changes, columns_among
+from tailrace.formats.debezium.sources import NAME_PARTS, Sources, sources_of
 from tailrace.formats.debezium.values import UNKNOWN, Cells, FieldType, are_unavailable, cells_of
 from tailrace.formats.text.decoded import Decoded, Mask, Verdicts, mask
 from tailrace.formats.typed import as_text, read_column
@@ -49,9 +50,19 @@ def read_events(
             ),
         )
 
-    return with_raw(
-        changes(verdicts, op, image(event.get("before")), image(event.get("after")), fields), records, lines
-    )
+    sources, before, after = _sources(event.get("source"), op, layout), event.get("before"), event.get("after")
+    return with_raw(changes(verdicts, op, sources, image(before), image(after), fields), records, lines)
+
+
+def _sources(source: Values | None, op: pa.StringArray, layout: TextLayout) -> Sources:
+    nothing = pa.nulls(len(op), pa.string())
+    if source is None or source.type.kind != "record":
+        return sources_of(nothing, dict.fromkeys(NAME_PARTS, nothing), layout)
+    given = source.fields()
+    parts = {name: as_text(for_column(given[name], types.TEXT)) if name in given else nothing for name in NAME_PARTS}
+    # Writing JSON takes time, and a snapshot or an update has no use for it.
+    is_needed = pc.is_in(op, pa.array(["c", "d"])).true_count
+    return sources_of(as_json(source) if is_needed else nothing, parts, layout)
 
 
 def _missing(count: int, column: Column, layout: TextLayout) -> Cells:

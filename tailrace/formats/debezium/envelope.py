@@ -7,6 +7,9 @@
     m       is a message, and does nothing
 
 A stream, or a table with no key, takes only r and c.
+
+Most connectors send a change of key as a `d` and a `c` with the same `source`. That goes along in the CHANGE_FIELD, so
+that the `c` can take the values which it leaves out from the deleted row.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,6 +20,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.formats.debezium.sources import Sources
 from tailrace.formats.debezium.values import Cells
 from tailrace.formats.json.values import with_default
 from tailrace.formats.text import ops
@@ -24,7 +28,7 @@ from tailrace.formats.text.decoded import Decoded, Mask, Verdicts, mask
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlState
-from tailrace.model.feeds import OpField, unchanged_field
+from tailrace.model.feeds import CHANGE_FIELD, SOURCE_TABLE_FIELD, OpField, unchanged_field
 from tailrace.model.times import Int64s
 
 _OPS = ("r", "c", "u", "d", "t", "m")
@@ -42,13 +46,17 @@ class Image(NamedTuple):
 
 def fields_for(columns: Sequence[Column], key: tuple[str, ...]) -> tuple[Column, ...]:
     """Return the fields of the rows that events become, to fill these columns of a table that has this key."""
+    source_table = Column(SOURCE_TABLE_FIELD, types.TEXT)
+    if not key:
+        return (*columns, source_table)
+    op, nullable = OpField("#op", types.TEXT, key=key), (replace(each, not_null=False) for each in columns)
     flags = (Column(unchanged_field(each.name), types.BOOLEAN) for each in columns if _may_be_left_out(each, key))
-    return (OpField("#op", types.TEXT, key=key), *(replace(each, not_null=False) for each in columns), *flags)
+    return (op, *nullable, *flags, source_table, Column(CHANGE_FIELD, types.TEXT))
 
 
 def columns_among(fields: Sequence[Column]) -> list[Column]:
-    flags = {unchanged_field(each.name) for each in fields}
-    return [each for each in fields if each.name not in flags and not isinstance(each, OpField)]
+    further = {SOURCE_TABLE_FIELD, CHANGE_FIELD, *(unchanged_field(each.name) for each in fields)}
+    return [each for each in fields if each.name not in further and not isinstance(each, OpField)]
 
 
 def key_among(fields: Sequence[Column]) -> tuple[str, ...]:
@@ -61,13 +69,15 @@ def _may_be_left_out(column: Column, key: tuple[str, ...]) -> bool:
     return column.name not in key and (kind.array or kind.is_text or kind.duck == "JSON" or kind == types.BYTEA)
 
 
-def changes(verdicts: Verdicts, op: pa.StringArray, before: Image, after: Image, fields: Sequence[Column]) -> Decoded:
+def changes(
+    verdicts: Verdicts, op: pa.StringArray, sources: Sources, before: Image, after: Image, fields: Sequence[Column]
+) -> Decoded:
     """`op` has an entry for each record of the `verdicts`, also for those that they have refused or skipped."""
     key, columns = key_among(fields), columns_among(fields)
     which = pc.index_in(op, pa.array(_OPS)).fill_null(-1).to_numpy()
     is_read, is_create, is_update, is_delete, is_truncate, is_message = (which == each for each in range(len(_OPS)))
     is_write = is_read | is_create | is_update
-    verdicts.skip(is_message)
+    verdicts.skip(is_message | sources.are_unwanted)
     verdicts.refuse(mask(op.is_null()), SqlState.INVALID_TEXT, _NO_OP)
     verdicts.refuse(which < 0, SqlState.INVALID_TEXT, f"the event's op is none of {', '.join(_OPS)}")
     if not key:
@@ -91,7 +101,11 @@ def changes(verdicts: Verdicts, op: pa.StringArray, before: Image, after: Image,
         has_old_key &= mask(old.values.is_valid())
         is_rekey |= mask(pc.not_equal(old.text, new.text))
 
-    arrays = {fields[0].name: _ops(is_delete, is_truncate)} if key else {}
+    arrays = {SOURCE_TABLE_FIELD: sources.tables}
+    if key:
+        leaves_out = np.any([each.is_unavailable for each in cells.values()], axis=0)
+        arrays[CHANGE_FIELD] = pc.if_else(is_delete | (is_create & leaves_out), sources.texts, None)
+        arrays[fields[0].name] = _ops(is_delete, is_truncate)
     for column in columns:
         own = cells[column.name]
         _refuse_doubts(verdicts, own)

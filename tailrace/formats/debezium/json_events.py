@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.formats.debezium.envelope import Image, changes, columns_among, key_among
+from tailrace.formats.debezium.sources import NAME_PARTS, Sources, sources_of
 from tailrace.formats.debezium.values import UNKNOWN, Cells, FieldType, cells_of
 from tailrace.formats.json.members import members_of_lines, members_of_values
 from tailrace.formats.json.values import unquoted
@@ -19,14 +20,14 @@ from tailrace.formats.text.records import Records
 from tailrace.model.definitions import Column
 from tailrace.model.feeds import TextLayout
 
-_EVENT = ("before", "after", "op", "ddl", "tableChanges", "status", "event_count")
+_EVENT = ("before", "after", "op", "source", "ddl", "tableChanges", "status", "event_count")
 _WRAPPER = ("schema", "payload")
 _NOTHING = rb"^\s*(null\s*)?$"
 _HEARTBEAT = rb'^\s*\{\s*"ts_ms"\s*:\s*\d+\s*\}\s*$'
 
 
 class EventReader:
-    """`fields` are those of `envelope.fields_for`, or for a target with no key its columns."""
+    """`fields` are those of `envelope.fields_for`, or a stream's columns."""
 
     def __init__(self, fields: tuple[Column, ...], layout: TextLayout) -> None:
         self._fields = fields
@@ -48,7 +49,8 @@ class EventReader:
         schemas = _Schemas(outer["schema"])
         before = self._image(event["before"], self._key, schemas, "before")
         after = self._image(event["after"], self._names, schemas, "after")
-        yield with_true_lines(records, changes(verdicts, unquoted(event["op"]), before, after, self._fields))
+        op, sources = unquoted(event["op"]), self._sources(event["source"])
+        yield with_true_lines(records, changes(verdicts, op, sources, before, after, self._fields))
 
     def read_keys(self, records: Records) -> Decoded:
         """Return a delete for each key of a message, which is an object with or without its schema."""
@@ -59,10 +61,15 @@ class EventReader:
         keys = pc.if_else(is_wrapped, outer["payload"], pc.ascii_trim_whitespace(whole.view(pa.string())))
         schemas, nothing = _Schemas(outer["schema"]), pa.nulls(len(keys), pa.string())
         before, after = self._image(keys, self._key, schemas, None), self._image(nothing, self._names, schemas, None)
-        return changes(verdicts, pa.repeat("d", len(keys)), before, after, self._fields)
+        return changes(verdicts, pa.repeat("d", len(keys)), self._sources(nothing), before, after, self._fields)
 
     def _verdicts(self, records: Records, empty: Mask) -> Verdicts:
         return Verdicts(records.lines, records.first_line + np.arange(records.line_count), empty, self._layout)
+
+    def _sources(self, given: pa.StringArray) -> Sources:
+        parts = members_of_values(given, NAME_PARTS)
+        texts = {name: unquoted(_only(values, '"')) for name, values in parts.items()}
+        return sources_of(_only(given, "{"), texts, self._layout)
 
     def _image(self, rows: pa.StringArray, names: tuple[str, ...], schemas: "_Schemas", side: str | None) -> Image:
         members = members_of_values(rows, names)
@@ -76,6 +83,11 @@ class EventReader:
             return found
 
         return Image(mask(pc.starts_with(rows, "{")), cells)
+
+
+def _only(values: pa.StringArray, opening: str) -> pa.StringArray:
+    """Return NULL for the values of another kind than the one that opens so."""
+    return pc.if_else(pc.starts_with(values, opening), values, None)
 
 
 def _are_about_no_row(event: dict[str, pa.StringArray], whole: pa.BinaryArray) -> Mask:

@@ -182,18 +182,28 @@ def _from_counts(text: pa.StringArray, meant: SqlType, unit: str, kind: SqlType)
         spelled = parse_formatted(text, meant, unit, TextLayout()).cast(pa.string())
     if meant == types.TIMESTAMP and kind == types.TIMESTAMPTZ:
         spelled = pc.binary_join_element_wise(spelled, "Z", "")
-    if meant == types.TIMESTAMP and (is_infinite := matches(text, _INFINITY.encode())).any():
-        spelled = pc.if_else(is_infinite, pc.replace_substring_regex(text, _INFINITY, r"\1infinity"), spelled)
+    if meant == types.TIMESTAMP:
+        spelled = _with_infinities(spelled, text)
     if spelled.null_count > text.null_count:
         spelled = pc.coalesce(spelled, pc.binary_join_element_wise(text, f"({unit})", " "))
     return spelled
+
+
+def _with_infinities(spelled: pa.StringArray, counts: pa.StringArray) -> pa.StringArray:
+    if not (is_infinite := matches(counts, _INFINITY.encode())).any():
+        return spelled
+    return pc.if_else(is_infinite, pc.replace_substring_regex(counts, _INFINITY, r"\1infinity"), spelled)
 
 
 def _as_time_text(
     text: pa.StringArray, is_count: Mask, column: Column, layout: TextLayout
 ) -> tuple[pa.StringArray, Doubts]:
     """For a field whose type is not known. The unit of a count depends on the precision of the source's column."""
-    if not is_count.any() or layout.time_format_of(column) not in (None, AUTO):
+    if not is_count.any():
+        return text, []
+    if column.type.is_timestamp:
+        text, is_count = _with_infinities(text, text), is_count & ~matches(text, _INFINITY.encode())
+    if layout.time_format_of(column) not in (None, AUTO):
         return text, []
     if column.type == types.DATE:
         return _changed(text, is_count, lambda days: _from_counts(days, types.DATE, "epoch_days", types.DATE)), []

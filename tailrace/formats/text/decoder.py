@@ -6,26 +6,25 @@ either of which settles the delimiter. `later_headers` finds those that come aft
 
 import re
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from itertools import chain, pairwise, takewhile
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from tailrace.formats.text import headers
+from tailrace.formats.text.ahead import Ahead, cut_and_read_ahead
 from tailrace.formats.text.careful import first_record_size
 from tailrace.formats.text.csv_rows import CsvReader
 from tailrace.formats.text.decoded import Decoded, malformed, without_logins
 from tailrace.formats.text.later_headers import Header, HeaderFinder, RefusingReader, opening_for, warning_about
 from tailrace.formats.text.logs import LogReader
-from tailrace.formats.text.readers import Reader, cutter_for, json_reader
+from tailrace.formats.text.readers import Reader, advice_on_format, cutter_for, json_reader
 from tailrace.formats.text.records import (
     COPY_CONTROLS,
     CUT_OFF,
     MAX_ROW_BYTES,
     OPEN_ARRAY,
-    PAUSE,
     PORT_CONTROLS,
     BrokenLine,
     Control,
@@ -44,22 +43,6 @@ Event = Decoded | Control
 MAX_TITLE_LINES = 20
 _MAX_OPENING_LINES = 1000
 _CONTROL_LINE = re.compile(rb"(%b)[ \t]*\r?\n" % PORT_CONTROLS)
-_WORTH_TWO_CORES = 2 << 20
-# Kernels run without the GIL.
-_second_core = ThreadPoolExecutor(1, "reader")
-
-
-class _Ahead(NamedTuple):
-    """Records that are read before their turn. If a header comes first and changes the reader, that was in vain."""
-
-    reader: Reader
-    records: Records
-    batches: Future[list[Decoded]]
-
-
-def _halves(chunks: list[bytes]) -> list[list[bytes]]:
-    middle = len(chunks) // 2
-    return [chunks[:middle], chunks[middle:]] if middle and sum(map(len, chunks)) >= _WORTH_TWO_CORES else [chunks]
 
 
 class Decoder:
@@ -76,7 +59,7 @@ class Decoder:
         self._transcoder = Transcoder(layout, finds_line_end=on_port)
         self._titles_left = MAX_TITLE_LINES if on_port and layout.is_delimited else 0
         self._names: list[str] | None = None
-        self._ahead: _Ahead | None = None
+        self._ahead: Ahead | None = None
         self._cutter = RecordCutter(layout, 1, 1, PORT_CONTROLS)
         self._settle(layout.delimiter, None)
         self.no_rows = arrow_schema(columns).empty_table()
@@ -194,14 +177,8 @@ class Decoder:
                 self._cutter.pending = data[start:]
                 return
             chunks, self._titles_left = [data[start:]], 0
-        halves = _halves(list(chunks))
-        pieces, early = chain.from_iterable(map(self._cutter.feed, halves)), list[Piece]()
-        if len(halves) > 1:
-            early += takewhile(lambda piece: piece is not PAUSE, pieces)
-        if later := [each for each in early[1:] if isinstance(each, Records)]:
-            records = max(later, key=lambda each: len(each.data))
-            self._ahead = _Ahead(self._reader, records, _second_core.submit(list, self._reader.read(records)))
-        yield from self._decode(chain(early, pieces))
+        pieces, self._ahead = cut_and_read_ahead(list(chunks), self._cutter, self._reader)
+        yield from self._decode(pieces)
 
     def _opening_line(self, line: bytes) -> list[Event] | None:
         """Return None if the opening is over, and the line is the first of the rest."""
@@ -250,11 +227,11 @@ class Decoder:
         if len(trials) > 1:
             self._settle(delimiters[0], self._names)
         self._titles_left -= trials[0].malformed
-        advice = "; it looks like JSON, which needs the option FORMAT json" * line.data.startswith(b'{"')
+        advice = advice_on_format(line.data)
         if not re.search(rb"\d", line.data):
             text = line.data.decode(errors="replace")
             self._check_for_misread(headers.split_fields(text, self._layout.delimiter, self._layout.quote))
-            if line.first_line == 1 and not self._names:
+            if line.first_line == 1 and not self._names and not advice:
                 advice = "; if it is a header, its names are not the columns', so the rows are read by position"
                 advice += ", and the option HEADER skips it"
         return replace(trials[0], refusals=[replace(each, detail=each.detail + advice) for each in trials[0].refusals])

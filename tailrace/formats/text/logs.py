@@ -136,6 +136,8 @@ def fields_in(lines: pa.StringArray, layout: TextLayout) -> pa.StructArray:
 
 def _access_log_fields(found: pa.StructArray) -> dict[str, pa.StringArray]:
     texts = {field.name: values for field, values in zip(found.type, found.flatten(), strict=True)}
+    # Apache writes an empty user's name in quotes.
+    texts["remote_user"] = pc.if_else(pc.equal(texts["remote_user"], '""'), "", texts["remote_user"])
     texts |= {name: _unescaped(texts[name]) for name in _ESCAPED_FIELDS}
     texts["extra"] = pc.binary_join_element_wise(texts["extra"], texts["rest"], "")
     method, path, protocol = pc.extract_regex(texts["request"], _REQUEST).flatten()

@@ -11,6 +11,11 @@ from tailrace.model.definitions import Column
 from tailrace.model.feeds import TextLayout
 
 Reader = CsvReader | JsonReader | EventReader | LogReader | RefusingReader
+_OTHER_FORMATS = {
+    (b'{"', b"[{", b"[\n", b"[\r"): "JSON, which needs the option FORMAT json",
+    (b"<",): "XML, which needs the options FORMAT xml and ROW",
+    (b"Obj\x01",): "Avro, which needs the option FORMAT avro",
+}
 
 
 def cutter_for(layout: TextLayout, fewest: int, most: int, controls: bytes) -> RecordCutter:
@@ -20,3 +25,12 @@ def cutter_for(layout: TextLayout, fewest: int, most: int, controls: bytes) -> R
 
 def json_reader(fields: tuple[Column, ...], layout: TextLayout) -> JsonReader | EventReader:
     return EventReader(fields, layout) if layout.envelope else JsonReader(fields, layout)
+
+
+def advice_on_format(line: bytes) -> str:
+    """Return what to add to the refusal of a first line of CSV that starts as another format does.
+
+    >>> advice_on_format(b'[{"id": 1},')
+    '; it looks like JSON, which needs the option FORMAT json'
+    """
+    return next((f"; it looks like {what}" for starts, what in _OTHER_FORMATS.items() if line.startswith(starts)), "")

@@ -13,7 +13,7 @@ from tailrace.formats.json.values import with_default
 from tailrace.formats.text.decoded import Decoded, Mask, Verdicts, mask
 from tailrace.formats.text.records import TOO_LONG
 from tailrace.formats.values.parse import computed, parse_column
-from tailrace.formats.xml.paths import ColumnFinder, Paths
+from tailrace.formats.xml.paths import ColumnFinder, Paths, without_prefixes
 from tailrace.formats.xml.scans import Scan
 from tailrace.kernels import xml_input as xml
 from tailrace.kernels import xml_nodes
@@ -31,6 +31,7 @@ class XmlReader:
         assert layout.row is not None
         self._columns = columns
         self._layout = layout
+        self._row = without_prefixes(layout.row)
         self._find = lru_cache(_REMEMBERED_PATHS)(ColumnFinder([each.name for each in columns], layout.row).find)
 
     def read(self, scan: Scan) -> Decoded:
@@ -49,6 +50,7 @@ class XmlReader:
                 advice = f'make it an array, or give an attribute a column of its own, named like "@{column.name}"'
                 message = f'the row has several values for column "{column.name}"; {advice}'
                 verdicts.refuse(is_repeated, SqlState.BAD_COPY_FORMAT, message)
+        self._refuse_wrappers(verdicts, paths, places, fields, count)
         sound, texts, values = verdicts.sound, [], []
         numbers = np.full(count, -1)
         numbers[sound] = np.arange(len(sound))
@@ -60,6 +62,18 @@ class XmlReader:
             if column.default and is_missing.any():
                 values[-1] = with_default(values[-1], pa.array(is_missing), column)
         return _with_lines(verdicts.decoded(self._columns, texts, values), scan)
+
+    def _refuse_wrappers(
+        self, verdicts: Verdicts, paths: Paths, places: Int64s, fields: list[Int64s], count: int
+    ) -> None:
+        """An element that fills no column, and holds others of its name, would turn all those into one row of NULLs."""
+        is_namesake = np.array([without_prefixes(name).rpartition("/")[2] == self._row for name in paths.names])
+        if not is_namesake.any():
+            return
+        is_wrapper = np.bincount(places[is_namesake[paths.of_node]], minlength=count) > 0
+        is_wrapper[places[np.concatenate(fields)]] = False
+        message = f'the row fills no column, and holds other "{self._row}" elements, which are not read as rows'
+        verdicts.refuse(is_wrapper, SqlState.FEATURE_NOT_SUPPORTED, message + "; array columns can take their values")
 
     def fields(self, scan: Scan, paths: Paths) -> list[Int64s]:
         """Return the nodes that fill each column."""

@@ -24,6 +24,7 @@ from tailrace.runtime.nodes.intake import Outcome, Screened
 from tailrace.runtime.tables.judging import Faults, complete, judge, taken
 from tailrace.runtime.tables.keys import keys_of, same_key, standing
 from tailrace.runtime.tables.ledger import Ledger
+from tailrace.runtime.tables.origins import Origin
 from tailrace.runtime.tables.unchanged import with_unchanged
 from tailrace.state.arrays import Mask
 
@@ -54,7 +55,10 @@ class Applier:
 
         With `are_new`, keys are not looked up, and one that is taken fails the transaction.
         """
-        screened = self._without_duplicates(batches)
+        origin = Origin(self._table, Ledger(self._table.oid, self._database))
+        screened = [
+            each._replace(batch=origin.without_others(each.batch)) for each in self._without_duplicates(batches)
+        ]
         given = [(each.batch.rows, own) for each, own in zip(screened, replace, strict=True) if len(each.batch.rows)]
         if not given:
             return self._outcomes(screened, arrow_schema(self._table.columns).empty_table(), Faults(0))

@@ -18,7 +18,7 @@ from tailrace.formats.values.parse import explain_bad_value
 from tailrace.kernels.unique_rows import ADD, DELETE, REPLACE
 from tailrace.model.definitions import Table
 from tailrace.model.errors import SqlState
-from tailrace.model.feeds import unchanged_field
+from tailrace.model.feeds import CHANGE_FIELD, SOURCE_TABLE_FIELD, unchanged_field
 from tailrace.model.times import Int64s
 from tailrace.plan.plans import INDEX, ROWS
 from tailrace.runtime.nodes.intake import with_defaults
@@ -58,14 +58,15 @@ class Faults:
 class Sent:
     """Rows with all of their table's columns, and what each does to it.
 
-    `unchanged` says, for the columns that have any, which values are left out. The first `truncated` rows end with one
-    that empties the table.
+    `unchanged` says, for the columns that can have any, which values are left out. `changes` are the values of the
+    CHANGE_FIELD. The first `truncated` rows end with one that empties the table.
     """
 
     rows: pa.Table
     actions: Int64s
     are_rekeys: Mask
     unchanged: dict[str, Mask]
+    changes: pa.StringArray
     truncated: int
 
 
@@ -87,11 +88,16 @@ def complete(
     all_actions, truncated = np.concatenate(actions), int(truncates[-1]) + 1 if len(truncates) else 0
     # No later row can keep a value of these.
     all_actions[:truncated] = DELETE
+    changes = [
+        each[CHANGE_FIELD].combine_chunks() if CHANGE_FIELD in each.column_names else pa.nulls(len(each), pa.string())
+        for each, _ in batches
+    ]
     return Sent(
         pa.concat_tables(rows).combine_chunks(),
         all_actions,
         ops.are_exactly(own_ops, ops.REKEY),
-        {name: needed for name, flags in unchanged.items() if (needed := flags & (all_actions != DELETE)).any()},
+        {name: flags & (all_actions != DELETE) for name, flags in unchanged.items()},
+        pa.concat_arrays(changes),
         truncated,
     )
 
@@ -106,7 +112,7 @@ def _with_all_columns(
     """Also return each row's action and op. A field that belongs to no column has the ops."""
     actions, own_ops = np.full(len(sent), REPLACE if replaces else ADD), pa.nulls(len(sent), pa.string())
     of_columns = {name for column in table.columns for name in (column.name, unchanged_field(column.name))}
-    for field in set(sent.column_names) - of_columns:
+    for field in set(sent.column_names) - of_columns - {SOURCE_TABLE_FIELD, CHANGE_FIELD}:
         own_ops = sent[field].combine_chunks().cast(pa.string())
         actions[ops.are_deletes(own_ops)] = DELETE
     for column in table.columns:

@@ -1,4 +1,4 @@
-"""What a table's producers have delivered, and where its sources stand.
+"""What a table's producers have delivered, where its sources stand, and what later change events need of earlier ones.
 
 Each entry is read and written by the transaction that writes the rows, and is kept nowhere else. So it is rolled back
 with them, and conflicts with a TRUNCATE that deletes it.
@@ -18,7 +18,7 @@ from tailrace.model.connectors import Position
 from tailrace.runtime.feeder import position_changed
 from tailrace.runtime.storage.database import one_of
 
-_PRODUCER, _SOURCE = "producer", "source"
+_PRODUCER, _SOURCE, _NOTE = "producer", "source", "note"
 
 
 class Ledger:
@@ -41,6 +41,12 @@ class Ledger:
 
     def keep_position(self, source: int, position: Position | None) -> None:
         self._write(_SOURCE, {str(source): position})
+
+    def note(self, name: str) -> Any:
+        return self._read(_NOTE, [name]).get(name)
+
+    def keep_note(self, name: str, value: object) -> None:
+        self._write(_NOTE, {name: value})
 
     def _own(self, kind: str) -> str:
         return f"target = {self._table} AND kind = '{kind}'"

@@ -34,7 +34,7 @@ async def run(command: Command, transaction: Transaction) -> str:
     if (
         isinstance(command, FeedTarget)
         and isinstance(command.relation, Table)
-        and (command.replaces or command.producer)
+        and (command.replaces or command.producer or command.layout.envelope)
     ):
         return f"COPY {await _copy_as_feed(command, command.relation, transaction)}"
     if isinstance(command, FeedTarget) and not isinstance(command.relation, Stream):
@@ -142,7 +142,7 @@ async def _copy_into_table(target: FeedTarget, transaction: Transaction) -> int:
 
 
 async def _copy_as_feed(target: FeedTarget, table: Table, transaction: Transaction) -> int:
-    """With OP or PRODUCER, rows apply as on the ingress port, but in the session's transaction."""
+    """With OP, ENVELOPE or PRODUCER, rows apply as on the ingress port, but in the session's transaction."""
     timed = dict(target.timed_defaults)
     table = replace(table, columns=tuple(replace(c, default=timed.get(c, c.default)) for c in table.columns))
     tally, refusals = Tally(), list[Refusal]()

@@ -32,7 +32,7 @@ def fields_of(
     """
     if layout.envelope:
         check_left_out(relation, columns)
-        if not (isinstance(relation, Table) and relation.key):
+        if not isinstance(relation, Table):
             return columns
         _check_has_key(columns, relation.key, "ENVELOPE")
         return fields_for(columns, relation.key)
