@@ -4,6 +4,7 @@ import itertools
 import json
 import random
 import re
+from datetime import date
 from xml.etree import ElementTree
 
 import pytest
@@ -15,7 +16,7 @@ from tailrace.formats.text.records import CUT_OFF, MAX_ROW_BYTES, Control
 from tailrace.formats.xml.samples import sample_texts
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError
-from tailrace.model.types import INTEGER, TEXT
+from tailrace.model.types import DATE, INTEGER, TEXT
 
 PAIR = (Column("a", TEXT), Column("n", INTEGER))
 
@@ -144,10 +145,14 @@ def as_expat_reads(row):
     return found.get("a"), *texts, items or None
 
 
+def fills_a_column(row):
+    return any(each is not None for each in as_expat_reads(row))
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_rows_mean_what_expat_says(seed):
     chance = random.Random(seed)
-    rows = [random_row(chance) for _ in range(300)]
+    rows = [row for row in (random_row(chance) for _ in range(300)) if fills_a_column(row)]
     data = f"<f>{chance.choice(['', ' ', '<x/>']).join(rows)}</f>".encode()
     assert values(cut_at_random(data, chance), FIELDS) == list(map(as_expat_reads, rows))
 
@@ -201,10 +206,11 @@ def test_garbage_reads_the_same_however_it_is_cut():
     [
         ("<q><tradeId>1</tradeId></q>", Column("trade_id", INTEGER), 1),
         ("<q><m:t>no</m:t><t>yes</t></q>", Column("t", TEXT), "yes"),
-        ("<q xmlns:t='urn:t'><x><t>no</t></x></q>", Column("t", TEXT), None),
+        ("<q xmlns:t='urn:t'><x><t>no</t></x><t>yes</t></q>", Column("t", TEXT), "yes"),
+        ("<q d='2026-01-05-05:00'/>", Column("d", DATE), date(2026, 1, 5)),
         ("<q id='1'><id>2</id></q>", Column("@id", INTEGER), 1),
         ("<q><u>C</u> 21\n</q>", Column("q", INTEGER), 21),
-        ("<q>\n<u>C</u>\n</q>", Column("q", TEXT), None),
+        ("<q>\n \n</q>", Column("q", TEXT), None),
         ("<q><t/></q>", Column("t", TEXT), ""),
         ("<q><t xsi:nil='true'/></q>", Column("t", TEXT, default="'x'"), None),
         ("<q/>", Column("t", TEXT, default="'x'"), "x"),
@@ -294,7 +300,7 @@ def test_a_samples_fields_get_names_that_read_them():
     assert sample_texts(sample, xml_layout()).to_pylist() == [expected]
 
 
-def test_rows_in_an_element_of_their_own_name_do_not_vanish():
-    empty, wrapper, row = values(b'<q other="x"/><q><q n="1"/><q n="2"/></q><q n="3"><q/></q>')
+def test_a_row_whose_fields_fill_no_column_is_refused():
+    empty, wrapper, row = values(b'<q xmlns="urn:x"/><q><q n="1"/><q n="2"/></q><q n="3"><q/></q>')
     assert (empty, row) == ((None, None), (None, 3))
-    assert 'holds other "q" elements' in wrapper
+    assert "fills a column; check the option ROW" in wrapper

@@ -63,6 +63,18 @@ SELECT * FROM people ORDER BY id;
 > 2|deux|NULL|2
 > 8|eight|long|1
 
+CREATE TABLE kinds (id integer PRIMARY KEY, b bytea, j jsonb, a text[], t text);
+INSERT INTO kinds VALUES (1, '\x00ff', '{"a": "\n"}', '{"x y",NULL}', '');
+\copy COPY kinds FROM STDIN (ENVELOPE 'debezium')
+{"op": "d", "before": {"id": 1}, "source": {"lsn": 1}}
+\end
+\copy COPY kinds FROM STDIN (ENVELOPE 'debezium')
+{"op": "c", "source": {"lsn": 1}, "after": {"id": 2, "b": "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==",
+  "j": "__debezium_unavailable_value", "a": ["__debezium_unavailable_value"], "t": "__debezium_unavailable_value"}}
+\end
+SELECT * FROM kinds;
+> 2|\x00ff|{"a": "\n"}|{"x y",NULL}|
+
 -- The events of two tables are not mixed, unless an option asks for it.
 \send
 COPY people FROM STDIN (ENVELOPE 'debezium')

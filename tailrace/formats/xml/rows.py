@@ -13,7 +13,7 @@ from tailrace.formats.json.values import with_default
 from tailrace.formats.text.decoded import Decoded, Mask, Verdicts, mask
 from tailrace.formats.text.records import TOO_LONG
 from tailrace.formats.values.parse import computed, parse_column
-from tailrace.formats.xml.paths import ColumnFinder, Paths, without_prefixes
+from tailrace.formats.xml.paths import ColumnFinder, Paths, is_field
 from tailrace.formats.xml.scans import Scan
 from tailrace.kernels import xml_input as xml
 from tailrace.kernels import xml_nodes
@@ -24,6 +24,8 @@ from tailrace.model.feeds import TextLayout
 from tailrace.model.times import Int64s
 
 _REMEMBERED_PATHS = 4096
+_NO_COLUMN = "none of the row's attributes and children fills a column; check the option ROW and the columns' names"
+_ZONED_DATE = r"^(\d{4}-\d\d-\d\d)[+-]\d\d:\d\d$"
 
 
 class XmlReader:
@@ -31,7 +33,6 @@ class XmlReader:
         assert layout.row is not None
         self._columns = columns
         self._layout = layout
-        self._row = without_prefixes(layout.row)
         self._find = lru_cache(_REMEMBERED_PATHS)(ColumnFinder([each.name for each in columns], layout.row).find)
 
     def read(self, scan: Scan) -> Decoded:
@@ -50,7 +51,7 @@ class XmlReader:
                 advice = f'make it an array, or give an attribute a column of its own, named like "@{column.name}"'
                 message = f'the row has several values for column "{column.name}"; {advice}'
                 verdicts.refuse(is_repeated, SqlState.BAD_COPY_FORMAT, message)
-        self._refuse_wrappers(verdicts, paths, places, fields, count)
+        verdicts.refuse(_fill_no_column(paths, places, fields, count), SqlState.BAD_COPY_FORMAT, _NO_COLUMN)
         sound, texts, values = verdicts.sound, [], []
         numbers = np.full(count, -1)
         numbers[sound] = np.arange(len(sound))
@@ -62,18 +63,6 @@ class XmlReader:
             if column.default and is_missing.any():
                 values[-1] = with_default(values[-1], pa.array(is_missing), column)
         return _with_lines(verdicts.decoded(self._columns, texts, values), scan)
-
-    def _refuse_wrappers(
-        self, verdicts: Verdicts, paths: Paths, places: Int64s, fields: list[Int64s], count: int
-    ) -> None:
-        """An element that fills no column, and holds others of its name, would turn all those into one row of NULLs."""
-        is_namesake = np.array([without_prefixes(name).rpartition("/")[2] == self._row for name in paths.names])
-        if not is_namesake.any():
-            return
-        is_wrapper = np.bincount(places[is_namesake[paths.of_node]], minlength=count) > 0
-        is_wrapper[places[np.concatenate(fields)]] = False
-        message = f'the row fills no column, and holds other "{self._row}" elements, which are not read as rows'
-        verdicts.refuse(is_wrapper, SqlState.FEATURE_NOT_SUPPORTED, message + "; array columns can take their values")
 
     def fields(self, scan: Scan, paths: Paths) -> list[Int64s]:
         """Return the nodes that fill each column."""
@@ -90,6 +79,17 @@ class XmlReader:
                 nodes = nodes[given == best[rows]]
             fields.append(nodes)
         return fields
+
+
+def _fill_no_column(paths: Paths, places: Int64s, fields: list[Int64s], count: int) -> Mask:
+    """Find the rows that have fields, and yet would be all NULL. `places` has each node's row."""
+    are_unused = np.ones(count, bool)
+    for nodes in fields:
+        are_unused[places[nodes]] = False
+    if are_unused.any():
+        is_data = np.array([False, *map(is_field, paths.names[1:])])[paths.of_node]
+        are_unused &= np.bincount(places[is_data], minlength=count) > 0
+    return are_unused
 
 
 def are_blank(scan: Scan, nodes: Int64s) -> Mask:
@@ -113,6 +113,9 @@ class _Values:
         if column.type.array:
             return self._arrays(nodes, counts, column.type.element.is_text), counts == 0
         text = self._texts(nodes, column.type.is_text)
+        if column.type == types.DATE and pc.match_substring(text, ":").true_count:
+            # A date of XML Schema may have a zone.
+            text = pc.replace_substring_regex(text, _ZONED_DATE, r"\1")
         return text if counts.all() else text.take(pa.array(np.cumsum(counts) - 1, mask=counts == 0)), counts == 0
 
     def _texts(self, nodes: Int64s, is_text: bool) -> pa.StringArray:
