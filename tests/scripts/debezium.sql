@@ -68,10 +68,12 @@ INSERT INTO kinds VALUES (1, '\x00ff', '{"a": "\n"}', '{"x y",NULL}', '');
 \copy COPY kinds FROM STDIN (ENVELOPE 'debezium')
 {"op": "d", "before": {"id": 1}, "source": {"lsn": 1}}
 \end
+= COPY 1
 \copy COPY kinds FROM STDIN (ENVELOPE 'debezium')
 {"op": "c", "source": {"lsn": 1}, "after": {"id": 2, "b": "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==",
   "j": "__debezium_unavailable_value", "a": ["__debezium_unavailable_value"], "t": "__debezium_unavailable_value"}}
 \end
+= COPY 1
 SELECT * FROM kinds;
 > 2|\x00ff|{"a": "\n"}|{"x y",NULL}|
 

@@ -11,6 +11,8 @@ Such a delete and its insert may come in different transactions, so the ledger k
 ends one.
 """
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -43,14 +45,8 @@ def with_unchanged(sent: Sent, faults: Faults, table: Table, transaction: Connec
         return rows
     ledger, deleted = Ledger(table.oid, transaction), {}
     stored, before = _predecessors(sent, columns, table, transaction)
-    if (
-        len(inserts := _pair_with_deletes(sent, before))
-        and (note := ledger.note(_NOTE))
-        and needed <= note["row"].keys()
-    ):
-        before[inserts[mask(pc.equal(sent.changes.take(inserts), note["change"]))]] = len(before)
-        values = [parse_values(pa.array([note["row"][each.name]], pa.string()), each.type) for each in columns]
-        stored, before = pa.concat_tables([stored, pa.table(values, stored.schema)]), np.append(before, _NOWHERE)
+    if len(inserts := _pair_with_deletes(sent, before)):
+        stored, before = _with_noted_row(ledger.note(_NOTE), sent, inserts, columns, stored, before)
     for column in columns:
         name = column.name
         origins = _origins(np.append(sent.unchanged[name], np.zeros(len(stored), bool)), before)
@@ -82,6 +78,18 @@ def _pair_with_deletes(sent: Sent, before: Int64s) -> Int64s:
     is_pair = (codes[:-1] == codes[1:]) & is_delete[:-1] & ~is_delete[1:] & (before[places[:-1]] != _NOWHERE)
     before[places[1:][is_pair]] = before[places[:-1][is_pair]]
     return np.setdiff1d(places[~is_delete], places[1:][is_pair])
+
+
+def _with_noted_row(
+    note: dict[str, Any] | None, sent: Sent, inserts: Int64s, columns: list[Column], stored: pa.Table, before: Int64s
+) -> tuple[pa.Table, Int64s]:
+    """Add the row that an earlier transaction deleted last, as the predecessor of the insert of the same change."""
+    if note is None or any(column.name not in note["row"] for column in columns):
+        return stored, before
+    is_same_change = mask(pc.equal(sent.changes.take(inserts), note["change"]))
+    before[inserts[is_same_change]] = len(before)
+    values = [parse_values(pa.array([note["row"][each.name]], pa.string()), each.type) for each in columns]
+    return pa.concat_tables([stored, pa.table(values, stored.schema)]), np.append(before, _NOWHERE)
 
 
 def _predecessors(sent: Sent, wanted: list[Column], table: Table, transaction: Connection) -> tuple[pa.Table, Int64s]:
