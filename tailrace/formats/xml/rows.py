@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.duck import text_forms
+from tailrace.formats.json.values import with_default
 from tailrace.formats.text.decoded import Decoded, Mask, Verdicts, mask
-from tailrace.formats.text.json_values import with_default
 from tailrace.formats.text.records import TOO_LONG
 from tailrace.formats.values.parse import computed, parse_column
-from tailrace.formats.xml.paths import ColumnFinder, Paths
+from tailrace.formats.xml.paths import ColumnFinder, Paths, is_field
 from tailrace.formats.xml.scans import Scan
 from tailrace.kernels import xml_input as xml
 from tailrace.kernels import xml_nodes
@@ -24,6 +24,8 @@ from tailrace.model.feeds import TextLayout
 from tailrace.model.times import Int64s
 
 _REMEMBERED_PATHS = 4096
+_NO_COLUMN = "none of the row's attributes and children fills a column; check the option ROW and the columns' names"
+_ZONED_DATE = r"^(\d{4}-\d\d-\d\d)[+-]\d\d:\d\d$"
 
 
 class XmlReader:
@@ -49,6 +51,7 @@ class XmlReader:
                 advice = f'make it an array, or give an attribute a column of its own, named like "@{column.name}"'
                 message = f'the row has several values for column "{column.name}"; {advice}'
                 verdicts.refuse(is_repeated, SqlState.BAD_COPY_FORMAT, message)
+        verdicts.refuse(_fill_no_column(paths, places, fields, count), SqlState.BAD_COPY_FORMAT, _NO_COLUMN)
         sound, texts, values = verdicts.sound, [], []
         numbers = np.full(count, -1)
         numbers[sound] = np.arange(len(sound))
@@ -78,6 +81,17 @@ class XmlReader:
         return fields
 
 
+def _fill_no_column(paths: Paths, places: Int64s, fields: list[Int64s], count: int) -> Mask:
+    """Find the rows that have fields, and yet would be all NULL. `places` has each node's row."""
+    are_unused = np.ones(count, bool)
+    for nodes in fields:
+        are_unused[places[nodes]] = False
+    if are_unused.any():
+        is_data = np.array([False, *map(is_field, paths.names[1:])])[paths.of_node]
+        are_unused &= np.bincount(places[is_data], minlength=count) > 0
+    return are_unused
+
+
 def are_blank(scan: Scan, nodes: Int64s) -> Mask:
     values = scan.strings(scan.nodes[nodes, xml_nodes.VALUE_START], scan.nodes[nodes, xml_nodes.VALUE_END])
     return mask(pc.equal(pc.ascii_trim_whitespace(values.view(pa.string())), ""))
@@ -99,6 +113,9 @@ class _Values:
         if column.type.array:
             return self._arrays(nodes, counts, column.type.element.is_text), counts == 0
         text = self._texts(nodes, column.type.is_text)
+        if column.type == types.DATE and pc.match_substring(text, ":").true_count:
+            # A date of XML Schema may have a zone.
+            text = pc.replace_substring_regex(text, _ZONED_DATE, r"\1")
         return text if counts.all() else text.take(pa.array(np.cumsum(counts) - 1, mask=counts == 0)), counts == 0
 
     def _texts(self, nodes: Int64s, is_text: bool) -> pa.StringArray:
