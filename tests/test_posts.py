@@ -84,6 +84,18 @@ def test_each_kind_of_body_needs_nothing_configured(link, sql, stream):
     assert numbers(sql, stream) == [1] * 11 + [2] * 10
 
 
+def test_a_body_of_texts_is_not_misread(link, sql, schema):
+    sql.execute(f"CREATE TABLE {schema}.t (a text, b text)")
+    post(link, f"{schema}.t", b"1, x\ty\n", {"Content-Type": "text/tab-separated-values"})
+    post(link, f"{schema}.t", '{"a": "2", "b": "é"}'.encode("utf-16"))
+    post(link, f"{schema}.t?pattern=" + quote(r"(?<a>\d)(?<b>.)"), b'{"n": 3}\n')
+    status, answer = post(link, f"{schema}.t", b"a,b,c" + b"4,x,y" + b"5,x,y")
+    assert status == 422 and "--data-binary" in answer["hint"]
+    assert sql.execute(f"TABLE {schema}.t ORDER BY a").fetchall() == [("1, x", "y"), ("2", "é"), ("3", "}")]
+    link.request("PUT", f"/feeds/{schema}.t", b"6,x")
+    assert b"-X POST" in link.getresponse().read()
+
+
 def test_refusals_producers_and_tables(link, sql, schema, stream):
     status, totals = post(link, f"{stream}?producer=p", CSV + b"\n2026-01-05;x")
     assert (status, totals["accepted"], totals["rejected"]) == (200, 2, 1)

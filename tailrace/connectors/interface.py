@@ -24,7 +24,7 @@ class ConnectorError(Exception):
     """Its text is for the user."""
 
     pause = 0.0
-    """The seconds for which the other end has asked to be left alone."""
+    """The seconds for which the other end has asked to be left alone. Infinity stops the connector."""
 
 
 class RefusedRowsError(ConnectorError):

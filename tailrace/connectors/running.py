@@ -4,6 +4,7 @@ import asyncio
 import copy
 import importlib
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from types import ModuleType
@@ -100,7 +101,7 @@ class Runner:
         self._tell()
 
     def fails(self, error: Exception) -> None:
-        self._state = "retrying"
+        self._state = "stopped" if isinstance(error, ConnectorError) and error.pause == math.inf else "retrying"
         self.note(description_of(error))
 
     def works(self, has_moved_rows: bool) -> None:
@@ -121,7 +122,7 @@ class Runner:
             except Exception as error:
                 self.fails(error)
                 asked = error.pause if isinstance(error, ConnectorError) else 0.0
-            await first_of(self.stopping, timeout=max(self._pause, asked))
+            await first_of(self.stopping, timeout=None if asked == math.inf else max(self._pause, asked))
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)
         return None
 

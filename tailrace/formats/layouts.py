@@ -35,6 +35,10 @@ _FORMATS = {
     "log": TextLayout(quote=None, format="log"),
     "xml": TextLayout(quote=None, format="xml"),
 }
+_MEANT = {
+    **dict.fromkeys(("jsonl", "ndjson"), "; FORMAT json reads JSON Lines too"),
+    "tsv": "; FORMAT csv reads tabs too",
+}
 _WRITTEN_FORMATS = ("csv", "text", "json", "binary")
 _NOT_FOR = {
     "text": ("quote",),
@@ -55,7 +59,7 @@ _TIME_FORMAT_ENTRY = re.compile(rf"(?:{_COLUMN_NAME})?(?P<format>[^;]*)(?:;\s*|$
 def layout_of(options: Mapping[str, str], default_format: str, finds_delimiter: bool = False) -> TextLayout:
     default_format = implied_format(options, default_format)
     if (layout := _FORMATS.get(name := options.get("format", default_format).lower())) is None:
-        raise invalid_option(f'format "{name}" not recognized')
+        raise invalid_option(f'format "{name}" not recognized' + _MEANT.get(name, ""))
     if clash := options.keys() & _NOT_FOR.get(name, ()):
         raise invalid_option(f"{min(clash).upper()} is not available with FORMAT {name}")
     for option, owner in _ONLY_FOR.items():

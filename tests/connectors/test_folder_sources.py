@@ -118,6 +118,7 @@ def test_a_file_is_read_once_whatever_is_done_to_it(source, folder, look):
     assert look() == [3]
     put(folder / "a.csv", csv([4]))
     assert look() == [4]
+    assert source.warnings.pop().startswith('"in/a.csv" was replaced, and is read from its start')
     # Equal rows in another file are other rows, also if that has got the inode of the first.
     (folder / "a.csv").unlink()
     put(folder / "b.csv", csv([4]))
@@ -171,6 +172,24 @@ def test_a_last_line_with_no_newline_waits_and_keeps_its_turn(source, folder, lo
     append(folder / "a.csv", b"0\n")
     assert look() == [40]
     assert "one row was cut short" in source.warnings[0]
+
+
+def test_a_last_line_that_is_surely_whole_does_not_wait(source, folder, look):
+    (folder / "a.json").write_text(json.dumps({"n": 1, "ts": TS}))
+    (folder / "b.csv").write_bytes(csv([2]).strip())
+    with OpenFile(folder / "b.csv") as file:
+        if writers.has_writer(file) is None:
+            pytest.skip("this file system does not say whether a file is open")
+    # A rename within the tick of the last write would not show, so the file is given a time, as by rsync.
+    age(folder / "b.csv", 1)
+    assert look() == [1, 2]
+    append(folder / "a.json", b"\n" + json.dumps({"n": 3, "ts": TS}).encode() + b"\n")
+    assert (look(), source.warnings) == ([3], [])
+
+
+def test_commas_in_a_tsv_file_part_nothing(source, folder):
+    put(folder / "a.tsv", f"1,{TS}\n2\t{TS}\n".encode())
+    assert source.drain() == [2]
 
 
 def test_a_new_file_that_waits_holds_up_no_older_one(source, folder):

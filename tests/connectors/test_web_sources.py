@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import importlib
+import math
 import random
 
 import pytest
@@ -95,6 +96,12 @@ def test_what_a_reconnect_may_cost_is_reported(monkeypatch):
     monkeypatch.setattr(events, "MAX_MESSAGE_BYTES", 100)
     run = Run("http", [sending(b"data: %b\n\ndata: %b\n\n" % (b"x" * 200, ROW % 1)), GONE])
     assert run.numbers == [1] and "was skipped" in run.warnings[0]
+
+
+def test_a_server_says_when_to_come_back():
+    busy = answering(b"HTTP/1.1 429 No\r\nRetry-After: 60\r\nContent-Length: 0\r\n\r\n")
+    assert [Run(scheme, [busy]).raised.value.pause for scheme in ("http", "ws")] == [60, 60]
+    assert Run("http", [sending(b""), answering(b"HTTP/1.1 204 No\r\n\r\n")]).raised.value.pause == math.inf
 
 
 def test_a_page_and_a_silent_server_are_errors():

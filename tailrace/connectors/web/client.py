@@ -4,7 +4,7 @@ import asyncio
 import base64
 import os
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from http.client import responses
 
@@ -15,6 +15,8 @@ from tailrace.model.connectors import Job
 from tailrace.model.times import SECOND, parse_duration
 
 MAX_MESSAGE_BYTES = 16 << 20
+LONGEST_PAUSE = 3600.0
+"""The most seconds for which a server can ask to be left alone."""
 _AHEAD_BYTES = 16 << 20
 _MESSAGE_OVERHEAD = 100
 
@@ -28,8 +30,11 @@ def url_of(job: Job) -> str:
     return f"{job.url.scheme}://{job.url.address}{job.url.target.reveal()}"
 
 
-def refused(status: int) -> ConnectorError:
-    return ConnectorError(f"the answer was {status} {responses.get(status, '')}".strip())
+def refused(status: int, headers: Mapping[str, str], more: str = "") -> ConnectorError:
+    error = ConnectorError(f"the answer was {status} {responses.get(status, '')}".strip() + more)
+    if (seconds := headers.get("Retry-After", "")).isdecimal():
+        error.pause = min(float(seconds), LONGEST_PAUSE)
+    return error
 
 
 @asynccontextmanager
@@ -44,6 +49,8 @@ async def session_for(job: Job) -> AsyncIterator[aiohttp.ClientSession]:
     try:
         async with aiohttp.ClientSession(headers=headers, timeout=timeout) as session:
             yield session
+    except aiohttp.WSServerHandshakeError as error:
+        raise refused(error.status, error.headers or {}, ", and no WebSocket") from None
     except aiohttp.ClientError as error:
         raise ConnectorError(_description(error)) from None
 
@@ -60,8 +67,6 @@ def _description(error: aiohttp.ClientError) -> str:
             return "the other end did not answer in time"
         case aiohttp.ClientOSError(errno=int(number)):
             return os.strerror(number)
-        case aiohttp.WSServerHandshakeError():
-            return f"{refused(error.status)}, and no WebSocket"
         case aiohttp.TooManyRedirects() | aiohttp.RedirectClientError():
             return "its redirects lead nowhere"
         case aiohttp.InvalidURL():

@@ -4,6 +4,7 @@ A position has that `id`, the server's `retry`, and `counts`: how many ids in a 
 """
 
 import asyncio
+import math
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from http import HTTPStatus
@@ -12,12 +13,20 @@ import aiohttp
 
 from tailrace.connectors.interface import PATIENCE, ConnectorError, Piece
 from tailrace.connectors.messages.reading import decode_messages
-from tailrace.connectors.web.client import MAX_MESSAGE_BYTES, in_batches, refused, session_for, silence_of, url_of
+from tailrace.connectors.web.client import (
+    LONGEST_PAUSE,
+    MAX_MESSAGE_BYTES,
+    in_batches,
+    refused,
+    session_for,
+    silence_of,
+    url_of,
+)
 from tailrace.connectors.web.event_stream import EventStream, ServerEvent
 from tailrace.model.connectors import Job, Position
 
 _MEDIA_TYPE = "text/event-stream"
-_USUAL_RETRY, _SHORTEST_RETRY, _LONGEST_RETRY = 1.0, 0.05, 3600.0
+_USUAL_RETRY, _SHORTEST_RETRY = 1.0, 0.05
 _SURELY_COUNTS = 3
 _NO_ID = "the server has given no id to go on from, so events sent while the source was away are lost"
 
@@ -33,8 +42,22 @@ async def read(job: Job, position: Position | None) -> AsyncGenerator[Piece, Non
                         yield piece
                 await asyncio.sleep(_USUAL_RETRY if follower.retry is None else follower.retry)
     except ConnectorError as error:
-        error.pause = follower.retry or 0.0
+        error.pause = max(error.pause, follower.retry or 0.0)
         raise
+
+
+def _check(answer: aiohttp.ClientResponse) -> None:
+    if answer.status == HTTPStatus.NO_CONTENT:
+        error = refused(answer.status, {}, ", which tells a client to stop; PAUSE and RESUME the source to ask again")
+        error.pause = math.inf
+        raise error
+    if answer.status != HTTPStatus.OK:
+        raise refused(answer.status, answer.headers)
+    if answer.content_type != _MEDIA_TYPE:
+        raise ConnectorError(
+            f"the answer is {answer.content_type}, and not {_MEDIA_TYPE}; a source of an HTTP URL reads only "
+            "server-sent events, so fetch anything else with curl and pipe it to tailrace send"
+        )
 
 
 class _Follower:
@@ -59,10 +82,7 @@ class _Follower:
         except TimeoutError:
             raise aiohttp.ServerTimeoutError from None
         async with answer:
-            if answer.status != HTTPStatus.OK:
-                raise refused(answer.status)
-            if answer.content_type != _MEDIA_TYPE:
-                raise ConnectorError(f"the answer is {answer.content_type}, and not {_MEDIA_TYPE}")
+            _check(answer)
             stream = EventStream(self._id.encode(), MAX_MESSAGE_BYTES)
             # The answer's bytes are taken from now on, since the library drops those that it holds at an error.
             async with aclosing(in_batches(self._arrivals(answer))) as batches:
@@ -93,7 +113,7 @@ class _Follower:
         payloads = list(filter(None, chosen))
         self._id = stream.last_id.decode(errors="replace")
         if stream.retry is not None:
-            self.retry = min(max(stream.retry / 1000, _SHORTEST_RETRY), _LONGEST_RETRY)
+            self.retry = min(max(stream.retry / 1000, _SHORTEST_RETRY), LONGEST_PAUSE)
         # A comment that keeps the connection alive needs no commit.
         position = None if self._position() == self._committed else self._position()
         self._committed = self._position()

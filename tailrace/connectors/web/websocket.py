@@ -1,6 +1,7 @@
 """A source that follows a WebSocket. It has nothing to go on from, so its position only says that it has connected."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
@@ -12,10 +13,23 @@ from tailrace.connectors.web.client import MAX_MESSAGE_BYTES, in_batches, sessio
 from tailrace.model.connectors import Job, Position
 
 _CLOSING_SECONDS = 1.0
+_SECONDS_APART = 1.0
 _AWAY = "a WebSocket cannot be resumed, so messages sent while the source was away are lost"
 
 
 async def read(job: Job, position: Position | None) -> AsyncGenerator[Piece, None]:
+    """Connections are kept apart, since a server that says one thing and closes would ban a client that hurries."""
+    began = time.monotonic()
+    try:
+        async with aclosing(_pieces(job, position)) as pieces:
+            async for piece in pieces:
+                yield piece
+    except ConnectorError as error:
+        error.pause = max(error.pause, began + _SECONDS_APART - time.monotonic())
+        raise
+
+
+async def _pieces(job: Job, position: Position | None) -> AsyncGenerator[Piece, None]:
     async with session_for(job) as session:
         async with asyncio.timeout(PATIENCE):
             socket = await session.ws_connect(

@@ -1,5 +1,6 @@
 """What the body of a POST holds, by its headers or else by its first bytes."""
 
+import codecs
 import re
 import zlib
 from collections.abc import Mapping
@@ -7,10 +8,12 @@ from collections.abc import Mapping
 from aiohttp import web
 
 from tailrace.formats.inflating import GZIP, GZIP_OR_ZLIB
+from tailrace.formats.layouts import implied_format, options_for
 from tailrace.model.errors import not_built
 
 HEAD_BYTES = 64 << 10
 """At most so many are waited for, to tell the format."""
+_FORM = "application/x-www-form-urlencoded"
 _MEDIA_TYPES = {
     r"(text|application)/(x-)?(csv|tab-separated-values)": "csv",
     r".*[/+-](json|jsonl|ndjson|jsonlines|json-lines)": "json",
@@ -30,19 +33,33 @@ _UNREADABLE = {
     b"PK\x03\x04": "a zip file or a workbook",
     b"\x28\xb5\x2f\xfd": "zstd",
     b"\xfd7zXZ\0": "xz",
-    b"BZh91AY&SY": "bzip2",
+    **{b"BZh%d1AY&SY" % level: "bzip2" for level in range(1, 10)},
 }
 
 
-def declared_options(request: web.Request) -> dict[str, str]:
-    """Return the options that Content-Type stands for. A form's type says nothing, since curl gives it unasked."""
+def options_of(request: web.Request, given: dict[str, str], head: bytes) -> dict[str, str]:
+    """Complete the options of the URL by Content-Type, and then by the body's first bytes.
+
+    A form's type says nothing, since curl gives it unasked.
+    """
     if request.content_type.startswith("multipart/"):
         raise not_built("a multipart body", "Send the file itself, as curl --data-binary @file does.")
-    name = next((name for pattern, name in _MEDIA_TYPES.items() if re.fullmatch(pattern, request.content_type)), None)
-    options = {"format": name} if name else {}
+    declared = next((name for pattern, name in _MEDIA_TYPES.items() if re.fullmatch(pattern, request.content_type)), "")
+    found = format_of(head)
+    name = declared or found or "csv"
+    # Change events may be JSON or Avro. The other options that imply a format leave no choice.
+    name = given.get("format", name if name == "avro" else implied_format(given, name)).lower()
+    implied = {}
+    if request.content_type.endswith("tab-separated-values"):
+        implied["delimiter"] = "\t"
     if request.charset and request.charset.lower() not in ("utf-8", "utf8", "binary"):
-        options["encoding"] = request.charset
-    return options
+        implied["encoding"] = request.charset
+    return options_for(name, implied) | given
+
+
+def may_have_lost_newlines(request: web.Request, head: bytes) -> bool:
+    """Is it what curl -d makes of a file?"""
+    return request.content_type == _FORM and bool(head.strip()) and b"\n" not in head and not head.startswith(b"\\")
 
 
 def is_declared_compressed(headers: Mapping[str, str]) -> bool:
@@ -75,4 +92,6 @@ def format_of(head: bytes) -> str | None:
     """
     if name := next((name for start, name in _UNREADABLE.items() if head.startswith(start)), None):
         raise not_built(f"posting {name}", "Send CSV or JSON, plain or as gzip.")
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        head = head.decode("utf-16", "ignore").encode()
     return next((name for pattern, name in _SIGNATURES.items() if re.match(pattern, head)), None)

@@ -30,6 +30,7 @@ MAX_POSTS = MAX_CONNECTIONS - 100
 _KEPT_TARGETS = 1000
 _STOP_PATIENCE = 5.0
 _PART_OVERHEAD = 1 << 10
+_LOST_NEWLINES = "The body is one line. If it was a file, send it by --data-binary, since curl's -d drops newlines."
 _JSON = "application/json"
 _TOTALS = ("accepted", "rejected", "late", "duplicate", "shed", "behind", "missed")
 _STATUSES = {
@@ -67,7 +68,7 @@ class Posting:
         body = _Body(request, self._patience)
         self._running[body] = asyncio.get_running_loop().create_future()
         try:
-            return _answer(request, await self._feed(request, body))
+            return await self._feed(request, body)
         except SqlError as error:
             return failure(request, error)
         finally:
@@ -80,13 +81,14 @@ class Posting:
         if self._running:
             await asyncio.wait(self._running.values(), timeout=_STOP_PATIENCE)
 
-    async def _feed(self, request: web.Request, body: "_Body") -> PostOutcome:
+    async def _feed(self, request: web.Request, body: "_Body") -> web.Response:
         role = await self._role_of(request)
-        options = bodies.declared_options(request) | _query_options(request)
+        given = _query_options(request)
+        declared = bodies.options_of(request, given, head=b"")
         is_compressed = bodies.is_declared_compressed(request.headers)
         if request.version == HttpVersion11 and request.headers.get("Expect", "").lower() == "100-continue":
             # The options are checked once the format is known, but a wrong name need not cost the sender its upload.
-            await self._target(request, role, options if "format" in options else {})
+            await self._target(request, role, declared if "format" in given else {})
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             request.writer.output_size = 0
         head = await body.read()
@@ -94,14 +96,18 @@ class Posting:
             if not bodies.is_undecided(bodies.plain_head(head, is_compressed)):
                 break
             head += await body.read()
-        if name := bodies.format_of(bodies.plain_head(head, is_compressed)):
-            options.setdefault("format", name)
-        target = await self._target(request, role, options)
+        plain = bodies.plain_head(head, is_compressed)
+        target = await self._target(request, role, bodies.options_of(request, given, plain))
         if self._database.runtime.link.closed.is_set():
             raise runtime_lost()
         is_compressed = bool(head) and (is_compressed or head.startswith(GZIP))
         post = Post(target, f"the POST from {request.remote}", is_compressed)
-        return await _pass_on(self._database.ports["ingress"], next(self._numbers), post, head, body)
+        outcome = await _pass_on(self._database.ports["ingress"], next(self._numbers), post, head, body)
+        tally = outcome.tally
+        # A file on one line is refused as a row, or else passes for a header.
+        is_unread = not (_taken(tally) or tally.late) and (tally.rejected or target.layout.is_delimited)
+        may_be_joined = is_unread and not outcome.error and bodies.may_have_lost_newlines(request, plain)
+        return _answer(request, outcome, _LOST_NEWLINES if may_be_joined else None)
 
     async def _target(self, request: web.Request, role: Role, options: dict[str, str]) -> FeedTarget:
         catalog, name = self._database.catalog, request.match_info["name"]
@@ -195,7 +201,11 @@ def failure(request: web.Request, error: SqlError) -> web.Response:
     return _answer(request, PostOutcome(Tally(), [], error))
 
 
-def _answer(request: web.Request, outcome: PostOutcome) -> web.Response:
+def _taken(tally: Tally) -> int:
+    return tally.accepted + tally.duplicate + tally.shed
+
+
+def _answer(request: web.Request, outcome: PostOutcome, hint: str | None = None) -> web.Response:
     """A body of which some rows were taken has succeeded, since sending it again would count those twice."""
     tally, status, headers = outcome.tally, HTTPStatus.OK, {}
     fields: dict[str, Any] = {name: getattr(tally, name) for name in _TOTALS}
@@ -205,7 +215,9 @@ def _answer(request: web.Request, outcome: PostOutcome) -> web.Response:
     if error := outcome.error:
         fields = {"error": error.as_line(), "sqlstate": error.state, **fields}
         status = _STATUSES.get(error.state) or _STATUSES.get(error.state[:2], HTTPStatus.BAD_REQUEST)
-    elif tally.rejected + tally.late and not tally.accepted + tally.duplicate + tally.shed:
+    elif hint:
+        fields, status = {"hint": hint, **fields}, HTTPStatus.UNPROCESSABLE_ENTITY
+    elif tally.rejected + tally.late and not _taken(tally):
         status = HTTPStatus.UNPROCESSABLE_ENTITY
     if status is HTTPStatus.UNAUTHORIZED:
         headers = CHALLENGE

@@ -114,6 +114,9 @@ class Site:
             if request.method == "POST" and request.match_info.http_exception:
                 message = "rows are posted to /feeds/ and the name of a stream or table"
                 return failure(request, SqlError(SqlState.UNDEFINED_TABLE, message))
+            if request.path.startswith("/feeds/") and request.match_info.http_exception:
+                advice = f"rows are sent by POST, not {request.method}; curl's -T needs -X POST\n"
+                return web.Response(status=405, text=advice, headers={"Allow": "POST"})
             return await handler(request)
         except SqlError as error:
             return web.Response(status=403, text=f"{error.message}\n")
@@ -146,7 +149,7 @@ class Site:
             return await self._logins.check(given)
         except SqlError as error:
             _note_refusal(request, given, error)
-            hint = "Use Basic authentication, as curl -u does." if given.password is None else None
+            hint = "Use Basic authentication, in UTF-8, as curl -u does." if given.password is None else None
             raise SqlError(error.state, error.message, hint=hint) from None
 
     async def _log_in(self, request: web.Request) -> web.Response:

@@ -44,7 +44,7 @@ _SUFFIXES = {
     ".pcap": "pcap",
     ".cap": "pcap",
 }
-_FOLDER_SUFFIXES = _SUFFIXES | {".csv": "csv", ".tsv": "csv", ".xml": "xml"}
+_FOLDER_SUFFIXES = _SUFFIXES | {".csv": "csv", ".tsv": "tsv", ".xml": "xml"}
 
 
 def plan_connector(statement: syntax.CreateConnector, catalog: Catalog, oid: int) -> Connector:
@@ -116,8 +116,9 @@ def job_of(connector: Connector, catalog: Catalog, site: Site) -> Job:
         return _job_with(options, connector, catalog, site)
 
     def job_for(name: str) -> Job | str:
+        own = {"delimiter": "\t"} | options_for("csv", options) if name == "tsv" else options_for(name, options)
         try:
-            return _job_with(options_for(name, options), connector, catalog, site)
+            return _job_with(own, connector, catalog, site)
         except SqlError as error:
             return error.as_line()
 

@@ -18,7 +18,7 @@ from tailrace.connectors.files.folders import reading
 from tailrace.connectors.files.folders.memory import Entry, Memory, State
 from tailrace.connectors.files.folders.reading import DecodedReading, ParquetReading, Reading, RewrittenError, shown
 from tailrace.connectors.files.folders.scanning import Scanner, natural_order
-from tailrace.connectors.files.folders.writers import generation_of, has_writer
+from tailrace.connectors.files.folders.writers import generation_of, has_writer, was_put_in_place
 from tailrace.connectors.files.rotation import uncompressed
 from tailrace.connectors.interface import ConnectorError
 from tailrace.formats.text.decoder import Event
@@ -43,6 +43,8 @@ class _Watch:
     name: str
     since: float
     """When the look that found it began."""
+    has_appeared: bool
+    """The look before that found no file of this name."""
     stamp: Stamp | None = None
     has_writer: bool | None = None
     reopens: bool = False
@@ -97,7 +99,7 @@ class Folder:
         for name in changed:
             known = self._memory.named(name)
             if not (known and known.state is State.READ and known.stamp == present[name]):
-                self._watches.setdefault(name, _Watch(name, began))
+                self._watches.setdefault(name, _Watch(name, began, name in self._scanner.appeared))
         watches = sorted(self._watches.values(), key=lambda each: natural_order(each.name))
         for name in self._scanner.unreadable:
             yield from self._leave(name, f'the folder "{shown(name)}" cannot be read: permission denied')
@@ -180,6 +182,8 @@ class Folder:
         assert watch.stamp
         quiet = time.time() - min(watch.stamp.modified, watch.stamp.changed) / 1e9
         is_sure = watch.has_writer is False and not watch.reopens
+        if is_sure and was_put_in_place(watch.stamp):
+            return True
         return not watch.has_writer and quiet >= (CLOSED_SECONDS if is_sure else UNSURE_SECONDS)
 
     def _begin(self, watch: _Watch, job: Job) -> bool:
@@ -195,10 +199,19 @@ class Folder:
                 self._forget(watch)
                 return False
             watch.reading = (ParquetReading if job.format == "parquet" else DecodedReading)(job, file, entry)
+            if self._replaces_rows(watch, entry):
+                watch.reading.warning = "was replaced, and is read from its start, so rows that both have come twice"
             return True
         finally:
             if not watch.reading:
                 file.close()
+
+    def _replaces_rows(self, watch: _Watch, entry: Entry) -> bool:
+        """Has it taken the place of a file that gave rows? Not if that was renamed, or was seen to be gone first."""
+        old = self._memory.named(watch.name)
+        if not old or old.number == entry.number or not (old.length or old.more_rows) or watch.has_appeared:
+            return False
+        return self._scanner.name_of(old.stamp.inode) in (None, watch.name)
 
     def _entry_for(self, watch: _Watch, file: OpenFile) -> Entry | None:
         """Return None while it may be a file that was read, and is being written again."""
@@ -209,7 +222,9 @@ class Folder:
         for known in self._memory.kin_of(name, stamp, generation):
             digest = reading.digest_of(file, known.length)
             if digest == known.digest or (not known.length and known.name == name):
-                watch.reopens |= known.state is State.READ and known.stamp.inode == stamp.inode
+                # A writer that starts each line with its newline has always stopped after a whole row.
+                starts_a_line = known.more_rows and file.read(known.length, 1) in reading.LINE_ENDS
+                watch.reopens |= known.state is State.READ and known.stamp.inode == stamp.inode and not starts_a_line
                 return known._replace(name=name, stamp=stamp, generation=generation)
             is_shorter |= digest is None and (known.stamp.inode == stamp.inode or watch.has_writer is not False)
         if is_shorter and not file.is_compressed and not self._has_settled(watch):
@@ -225,17 +240,17 @@ class Folder:
         for events in current.read():
             self._keep(current)
             yield events
-            if current.was_cut_short:
-                current.was_cut_short = False
-                yield f'"{shown(watch.name)}" grew after its last line was taken for whole, so one row was cut short'
+            if warning := current.warning:
+                current.warning = None
+                yield f'"{shown(watch.name)}" {warning}'
 
     def _end(self, watch: _Watch, is_whole: bool) -> Iterator[Step]:
-        """A file that only seems whole is done with if its end gives nothing. If it grows, it is taken up again."""
+        """A file that has not settled is done with if its end is surely whole. If it grows, it is taken up again."""
         current = watch.reading
         assert current
         if watch.ending is None:
             watch.ending = [each for each in current.ending() if not reading.is_empty(each)]
-        if is_whole or not watch.ending:
+        if is_whole or current.is_surely_whole(watch.ending):
             current.end_with(ending := watch.ending)
             current.entry = current.entry._replace(stamp=watch.stamp or current.entry.stamp)
             self._keep(current)

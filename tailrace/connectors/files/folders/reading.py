@@ -22,7 +22,7 @@ from tailrace.model.connectors import Job
 _CHUNK_BYTES = 4 << 20
 _TAIL_BYTES = 1024
 _BATCH_ROWS = 65_536
-_LINE_ENDS = (b"\n", b"\r")
+LINE_ENDS = (b"\n", b"\r")
 
 
 class RewrittenError(Exception):
@@ -62,8 +62,8 @@ class Reading:
     def __init__(self, job: Job, file: OpenFile, entry: Entry) -> None:
         self.file = file
         self.entry = entry
-        self.was_cut_short = False
-        """Its last line was taken for whole, and has gone on since."""
+        self.warning: str | None = None
+        """What to say of the file after the next batch, behind its name."""
         self._job = job
         self._partition = Partition(job, entry.name)
         self._rows_to_drop = entry.more_rows
@@ -80,6 +80,11 @@ class Reading:
     def ending(self) -> list[Event]:
         """Return the events that are left if the file ends here. Nothing can be read after that."""
         return []
+
+    def is_surely_whole(self, ending: list[Event]) -> bool:
+        """Could more bytes not change this ending? A line of CSV may go on, but a JSON object shows its own end."""
+        is_valid = not any(isinstance(each, Decoded) and each.refusals for each in ending)
+        return not ending or (self._job.layout.json and is_valid and row_count(ending) > 0)
 
     def end_with(self, ending: list[Event]) -> None:
         self.entry = self.entry._replace(more_rows=self.entry.more_rows + row_count(ending), state=State.READ)
@@ -113,7 +118,7 @@ class DecodedReading(Reading):
         size = self.file.stamp.size
         while (self.file.is_compressed or self._offset < size) and (data := self._peek(_CHUNK_BYTES)):
             events = self._new(self._decode(data))
-            is_caught_up = not self.file.is_compressed and self._offset >= size and data.endswith(_LINE_ENDS)
+            is_caught_up = not self.file.is_compressed and self._offset >= size and data.endswith(LINE_ENDS)
             self.entry = self.entry._replace(
                 length=self._offset,
                 digest=_short(self._content),
@@ -131,9 +136,10 @@ class DecodedReading(Reading):
             yield []
         if _short(self._content) != self.entry.digest:
             raise RewrittenError
-        if self._rows_to_drop and not self._tail.endswith(_LINE_ENDS):
-            self.was_cut_short = self.file.read(self._offset, 1) not in (b"", *_LINE_ENDS)
-            self._rows_to_drop -= self.was_cut_short
+        may_be_cut = self._rows_to_drop and not self._tail.endswith(LINE_ENDS)
+        if may_be_cut and self.file.read(self._offset, 1) not in (b"", *LINE_ENDS):
+            self.warning = "grew after its last line was taken for whole, so one row was cut short"
+            self._rows_to_drop -= 1
 
     def _peek(self, most: int) -> bytes:
         data = self.file.read(self._offset, min(most, _CHUNK_BYTES))

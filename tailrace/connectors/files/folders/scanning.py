@@ -54,6 +54,9 @@ class Scanner:
         self.picks_by_name = bool(self._pattern and self._pattern[-1].strip("*"))
         """True if the glob says what the files are called."""
         self.present: dict[str, Stamp] = {}
+        self.appeared: set[str] = set()
+        """The files that the last scan found, and the one before it did not."""
+        self._names_by_inode: dict[int, str] | None = None
         self.unreadable: set[str] = set()
         """The subfolders that could not be listed."""
         self.quick_seconds = 0.0
@@ -64,7 +67,7 @@ class Scanner:
     def scan(self, watched: Iterable[str]) -> list[str]:
         """Return the files that are new or have changed. Those that are `watched` are surely looked at."""
         began = time.monotonic()
-        is_full = began >= self._full_scan_at
+        is_first, is_full = not self._listings, began >= self._full_scan_at
         if not (self._files / self._top).is_dir():
             raise ConnectorError(f'there is no folder "{self._top}"')
         before, self._listings = self._listings, {}
@@ -78,12 +81,19 @@ class Scanner:
                 self._forget(old.files.keys() - new.files.keys())
         for old in before.values():
             self._forget(old.files)
+        self.appeared = set() if is_first else {name for name in names if name not in self.present}
+        self._names_by_inode = None
         changed = list(self._changed(names))
         if is_full:
             self._full_scan_at = began + max(_FULL_SCAN_SECONDS, (time.monotonic() - began) / _FULL_SCAN_SHARE)
         else:
             self.quick_seconds = time.monotonic() - began
         return changed
+
+    def name_of(self, inode: int) -> str | None:
+        if self._names_by_inode is None:
+            self._names_by_inode = {stamp.inode: name for name, stamp in self.present.items()}
+        return self._names_by_inode.get(inode)
 
     def _is_literal(self, parts: tuple[str, ...], part: str) -> bool:
         """A folder may have such a name as "sales [2026]"."""

@@ -9,7 +9,7 @@ import sys
 from functools import lru_cache
 from pathlib import Path
 
-from tailrace.connectors.files.access import OpenFile
+from tailrace.connectors.files.access import OpenFile, Stamp
 
 _FS_IOC_GETVERSION = 0x80087601
 _statx = getattr(ctypes.CDLL(None), "statx", None)
@@ -35,6 +35,11 @@ def has_writer(file: OpenFile) -> bool | None:
         return None
     fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
     return False
+
+
+def was_put_in_place(stamp: Stamp) -> bool:
+    """Was it renamed, or given a time, after its last write? That is the last step of mv, rsync and unzip."""
+    return stamp.changed > stamp.modified
 
 
 def generation_of(file: OpenFile) -> int:
