@@ -13,7 +13,7 @@ from tailrace.duck.unique_keys import is_by_value
 from tailrace.formats.values.render import render_columns, render_lines
 from tailrace.ipc.messages import Rows
 from tailrace.kernels.unique_rows import DELETE
-from tailrace.model.definitions import Table, arrow_schema
+from tailrace.model.definitions import Column, Table, arrow_schema
 from tailrace.model.errors import SqlError
 from tailrace.model.feeds import CSV, MAX_RAW_CHARACTERS, MAX_REFUSALS, Refusal, Tally
 from tailrace.model.times import Int64s
@@ -24,10 +24,12 @@ from tailrace.runtime.nodes.intake import Outcome, Screened
 from tailrace.runtime.tables.judging import Faults, complete, judge, taken
 from tailrace.runtime.tables.keys import keys_of, same_key, standing
 from tailrace.runtime.tables.ledger import Ledger
+from tailrace.runtime.tables.origins import Origin
 from tailrace.runtime.tables.unchanged import with_unchanged
 from tailrace.state.arrays import Mask
 
 _DELETED, _WRITTEN, _IS_DELETE = "#deleted", "#written", "#is delete"
+_FIRST_SLICE = 256
 
 
 class Applier:
@@ -54,7 +56,10 @@ class Applier:
 
         With `are_new`, keys are not looked up, and one that is taken fails the transaction.
         """
-        screened = self._without_duplicates(batches)
+        origin = Origin(self._table, Ledger(self._table.oid, self._database))
+        screened = [
+            each._replace(batch=origin.without_others(each.batch)) for each in self._without_duplicates(batches)
+        ]
         given = [(each.batch.rows, own) for each, own in zip(screened, replace, strict=True) if len(each.batch.rows)]
         if not given:
             return self._outcomes(screened, arrow_schema(self._table.columns).empty_table(), Faults(0))
@@ -74,6 +79,20 @@ class Applier:
             self._insert(taken(written, np.flatnonzero(~are_deletes)))
             self._delete_copies(taken(written, np.flatnonzero(are_deletes)), given[-1][0].column_names)
         return self._outcomes(screened, rows, faults)
+
+    def make_empty(self, room: int) -> bool:
+        """Delete all rows, or return False once it has noted more than `room` bytes of them."""
+        if not self._noted:
+            self._change(f"DELETE FROM {self._target}", -1, {})
+            return True
+        count, start = _FIRST_SLICE, self._noted.nbytes
+        while (before := self._noted.nbytes) - start <= room:
+            first = f"SELECT rowid FROM {self._target} LIMIT {count}"
+            if self._change(f"DELETE FROM {self._target} WHERE rowid IN ({first})", -1, {}) < count:
+                return True
+            if self._noted.nbytes - before < room // 16:
+                count *= 4
+        return False
 
     def write_anew(self, rows: pa.Table) -> None:
         """Delete and insert rows that it has updated, which conflicts with any transaction that deletes them."""
@@ -142,10 +161,12 @@ class Applier:
         if not len(rows):
             return
         columns = [column for column in self._table.columns if column.name in fields]
-        names = [identifier(column.name) for column in columns]
-        counted = f'SELECT *, count(*) AS "#copies" FROM ({typed_rows(columns, _DELETED)}) GROUP BY ALL'
+        exact = ", ".join(f"{_exactly(column, 'given')} AS {identifier(column.name)}" for column in columns)
+        counted = f'SELECT {exact}, count(*) AS "#copies" FROM ({typed_rows(columns, _DELETED)}) AS given GROUP BY ALL'
         numbered = f'SELECT *, row_number() OVER () AS "#number" FROM ({counted})'
-        equal = " AND ".join(f"stored.{name} IS NOT DISTINCT FROM given.{name}" for name in names)
+        equal = " AND ".join(
+            f"{_exactly(column, 'stored')} IS NOT DISTINCT FROM given.{identifier(column.name)}" for column in columns
+        )
         chosen = (
             f"SELECT stored.rowid FROM {self._target} AS stored JOIN ({numbered}) AS given ON {equal} "
             'QUALIFY row_number() OVER (PARTITION BY "#number") <= "#copies"'
@@ -157,12 +178,11 @@ class Applier:
             sql = f"INSERT INTO {self._target} {typed_rows(self._table.columns, _WRITTEN)}"
             self._change(sql, 1, {_WRITTEN: rows})
 
-    def _change(self, sql: str, sign: int, inputs: dict[str, pa.Table]) -> None:
-        if self._noted:
-            capture = Capture(self._table, f"{sql} RETURNING {self._names}", sign)
-            self._noted.run(capture, self._database, inputs, lambda _: None)
-        else:
-            self._database.execute(sql, inputs)
+    def _change(self, sql: str, sign: int, inputs: dict[str, pa.Table]) -> int:
+        if not self._noted:
+            return self._database.execute(sql, inputs)
+        capture = Capture(self._table, f"{sql} RETURNING {self._names}", sign)
+        return self._noted.run(capture, self._database, inputs, lambda _: None)
 
     def _outcomes(self, screened: list[Screened], rows: pa.Table, faults: Faults) -> list[Outcome]:
         starts = np.cumsum([0, *(len(each.batch.rows) for each in screened)])
@@ -183,3 +203,9 @@ class Applier:
             return []
         lines = render_lines(render_columns(rows.take(chosen), self._table.columns), CSV)
         return [line[:MAX_RAW_CHARACTERS] for line in lines.to_pylist()]
+
+
+def _exactly(column: Column, alias: str) -> str:
+    """Return SQL that also tells apart values which are equal but not the same: 0 and -0, or a month and 30 days."""
+    value = f"{alias}.{identifier(column.name)}"
+    return f"CAST({value} AS VARCHAR)" if column.type.name in ("real", "double precision", "interval") else value
