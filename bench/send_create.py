@@ -44,7 +44,7 @@ def main() -> None:
             sniffed, source = time.process_time(), Input(path)
             sheet, proposal = study(source, find_format(source, {}), {}, None)
             studied = time.process_time()
-            lines = sum(each.line_count for each in rewritten(sheet, proposal, lambda _: None, print))
+            lines = sum(each.line_count for each in rewritten(sheet, proposal, print))
             done = time.process_time()
             assert lines == ROWS + 1 and proposal.time_column
             print(

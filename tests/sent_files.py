@@ -12,6 +12,7 @@ from tailrace.cli.studying import study
 from tailrace.cli.target import Target, parsed_flags, written_flags
 from tailrace.formats.decoders import decoder_for
 from tailrace.formats.layouts import layout_of
+from tailrace.formats.text.records import Control
 from tailrace.formats.values.render import render
 from tailrace.model.definitions import Column
 
@@ -40,16 +41,15 @@ def send(path, target=None, **given):
         kept = parsed_flags(written_flags(proposal.flags))
         made = Target({each.name: each.type for each in proposal.columns}, proposal.time_column, False, kept)
         sent = Sent(target or made, proposal.notes)
-
-        def refuse(batch):
-            sent.refused += [each.line for each in batch.refusals]
-
-        segments = list(rewritten(sheet, proposal, refuse, sent.notes.append))
+        segments = list(rewritten(sheet, proposal, sent.notes.append))
     columns = tuple(Column(name, kind, name == sent.target.time_column) for name, kind in sent.target.columns.items())
     decoder = decoder_for(columns, layout_of(copy_options(proposal), "csv", finds_delimiter=True), on_port=True)
     line = 1
     for segment in segments:
         for batch in decoder.feed(segment.data):
+            if isinstance(batch, Control):
+                sent.refused.append(segment.line_at(batch.line - line))
+                continue
             sent.refused += [segment.line_at(each.line - line) for each in batch.refusals]
             given = {name: batch.rows[name].combine_chunks() for name in batch.rows.column_names}
             texts = [render(given.get(c.name, pa.nulls(len(batch.rows), c.type.arrow)), c.type, "UTC") for c in columns]

@@ -50,6 +50,16 @@ def test_from_a_file_to_a_windowed_answer_in_two_commands(shared_server, schema,
     assert json.loads(as_json[-1]) == {"window_end": "2026-01-05T09:20:00", "count": 2}
 
 
+def test_rows_that_create_finds_malformed_reach_tcq_rejected(shared_server, sql, schema):
+    text = 'ts,v\n2026-01-05,1\n2026-01-06,"a, 100%",é\n2026-01-07,3\n'
+    sent = run(shared_server, "send", f"{schema}.s", "--create", text=text)
+    assert (sent.returncode, sent.stdout) == (3, "accepted=2 rejected=1 late=0 duplicate=0 shed=0\n"), sent.stderr
+    assert sent.stderr.count("line 3: extra data") == 1
+    assert text_rows(sql.execute("SELECT detail, raw FROM tcq_rejected WHERE raw LIKE '2026-01-06,_a, 100%'")) == [
+        ("extra data after last expected column", '2026-01-06,"a, 100%",é')
+    ]
+
+
 @pytest.mark.parametrize("kind", ["gzip", "parquet", "json", "utf-16"])
 def test_each_kind_of_file_gives_the_same_rows(shared_server, sql, schema, tmp_path, kind):
     path, table = tmp_path / "trades", pa.csv.read_csv(pa.py_buffer(TRADES.encode()))
@@ -174,7 +184,7 @@ def test_a_replay_is_paced_by_the_times_of_its_rows(monkeypatch, tmp_path):
     data = "n,ts\n" + "".join(f"{n},2026-01-05 09:00:{n:02}\n" for n in range(60))
     (path := tmp_path / "rows").write_text(data)
     with (source := Input(path)).file:
-        pieces = rewriting.rewritten(*study(source, "csv", {}, None), lambda _: None, print, speed=10)
+        pieces = rewriting.rewritten(*study(source, "csv", {}, None), print, speed=10)
         sent = [(Clock.now, each.data) for each in pieces]
     assert b"".join(part for _, part in sent) == data.encode()
     assert [at for at, _ in sent[1:]] == pytest.approx([n / 10 for n in range(60)])

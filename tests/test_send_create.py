@@ -77,6 +77,43 @@ TIMES = {
         "about_time timestamptz CQTIME, id text, about jsonb",
         '2025-03-03 10:00:00+00|]|{"time": 1740996000000}',
     ),
+    "a date that is constant, and named by its spelling": (
+        "# STN,YYYYMMDD,HH\n260,20250303,1\n260,20250303,2\n",
+        "event_time timestamp CQTIME, stn bigint, yyyymmdd date, hh bigint",
+        "2025-03-03 01:00:00|260|2025-03-03|1",
+    ),
+    "a year and its day": (
+        "YEAR,DOY\n2024,74\n2024,75\n",
+        "event_time timestamp CQTIME, year bigint, doy bigint",
+        "2024-03-14 00:00:00|2024|74",
+    ),
+    "a serial and a fraction of a day": (
+        "Date;Time\n45719;0,75\n45719;0,875\n",
+        "event_time timestamp CQTIME, date date, time double precision",
+        "2025-03-03 18:00:00|2025-03-03|0.75",
+    ),
+    "a clock with a zone": (
+        "date,time\n2025-03-03,00:30:00+01:00\n",
+        "event_time timestamptz CQTIME, date date, time time",
+        "2025-03-02 23:30:00+00|2025-03-03|00:30:00",
+    ),
+    "compact, with a gap": ("20250303 100509123,7\n", "c1 timestamp CQTIME, c2 bigint", "2025-03-03 10:05:09.123|7"),
+    "as in FIX": ("ts,n\n20250303-10:05:09.5,7\n", "ts timestamp CQTIME, n bigint", "2025-03-03 10:05:09.5|7"),
+    "epochs of whole days, in no order": (
+        "".join(f"a,{1740960000 + 86400 * day}\n" for day in (0, 9, 3, 7, 1)),
+        "c1 text, c2 timestamptz CQTIME",
+        "a|2025-03-03 00:00:00+00",
+    ),
+    "numbers between spaces, as NumPy writes them": (
+        "# time x y\n1.740996e+09 1.5 2\n1740996060 1.5 2\n1740996120 1.5 2\n",
+        "time timestamptz CQTIME, x double precision, y bigint",
+        "2025-03-03 10:00:00+00|1.5|2",
+    ),
+    "an array of arrays": (
+        '[\n [\n  1740996000000,\n  "1.50",\n  12000000000000000000001\n ],\n [1740996060000, null, 2]\n]',
+        "c1 timestamptz CQTIME, c2 double precision, c3 numeric",
+        "2025-03-03 10:00:00+00|1.5|12000000000000000000001",
+    ),
     "XML": (
         '<?xml version="1.0"?><a><seg><pt lat="1.5"><time>2025-03-03T10:00:00Z</time><tag>x</tag><tag>y</tag></pt>'
         '<pt lat="2"><time>2025-03-03T10:00:05Z</time></pt></seg><seg n="2"/></a>',
@@ -109,6 +146,7 @@ def test_the_event_time_is_found_and_read_again(send, kind):
         (["NA", "ZA"], "text", ["NA", "ZA"]),
         (["1,234.50", "2,000"], "double precision", ["1234.5", "2000"]),
         (["1.234", "2.000,50"], "double precision", ["1234", "2000.5"]),
+        (["987", "1.230"], "bigint", ["987", "1230"]),
         (["1\u00a0234,50", "1 000"], "double precision", ["1234.5", "1000"]),
         (["1'234", "12,34,567"], "bigint", ["1234", "1234567"]),
         (["($1,200.50)", "$3", "4-"], "double precision", ["-1200.5", "3", "-4"]),
@@ -178,6 +216,12 @@ def test_a_last_row_is_a_total_only_if_it_adds_up(send, last, count, refused):
         ("# remark\n" * 30 + "date,10,20\n,m,m\n2025-03-03,1,2\n", "date 10 20", ["03|1|2"], []),
         ('<DATE>\t<NAME>\n2025.03.03\t12" pan\n', "date name", ['03|12" pan'], []),
         ('{"t": "2025-03-03"}\n{}\n', "t", ["03"], [2]),
+        ("#Fields: date n\n2025-03-03 1\n2025-03-04 2\n2025-03-05 3\n", "date n", ["03|1", "04|2", "05|3"], []),
+        ("From:;2025-03-01;\nwho;day;n\nA;2025-03-03;1\nB;2025-03-04;2\n", "who day n", ["A|03|1", "B|04|2"], []),
+        ("2025-04-01,Sales,\nday,who,n\n2025-03-03,A,1\n2025-03-04,B,2\n", "day who n", ["03|A|1", "04|B|2"], []),
+        ("who,day,n\nA,2025-03-03,1\nA Total,,1\nB,2025-03-04,2\n", "who day n", ["A|03|1", "B|04|2"], []),
+        ("ts,a\n2025-03-03,1,2,3\n", "ts a c3 c4", ["03|1|2|3"], []),
+        ('[["t","n"],\n["2025-03-03","1"],\n["2025-03-04"],\n7]', "t n", ["03|1"], [3, 4]),
         (",a,A\n2025-03-03,1,2\n", "c1 a a_2", ["03|1|2"], []),
         ("ts,a,b\n2025-03-03,1,2\n2025-03-04,1\n2025-03-05,2\n", "ts a b", ["03|1|2", "04|1|", "05|2|"], []),
         ("ts,a,b\n2025-03-03,1,2\n2025-03-04,1,2\n2025-03-05,2", "ts a b", ["03|1|2", "04|1|2"], [4]),
@@ -200,6 +244,7 @@ def test_headers_and_rows_of_other_widths(send, text, names, rows, refused):
         ('d,n\n2024-01-01,"1,234"\n', "decimal", ".", "2024-01-01 00:00:00|1234"),
         ("1740996000,5\n1740996001,6\n", "time_column", "c1", "2025-03-03 10:00:00+00|5"),
         ("1740996000,5\n1740996001,6\n", "time_column", "none", "1740996000|5"),
+        ("date,v\n930113,1\n", "time_format", "%y%m%d", "1993-01-13 00:00:00|1"),
         ("date,v\n2024d032,1\n", "time_format", "%Yd%j", "2024-02-01 00:00:00|1"),
         ("d,v\n2024-01-01,é\n".encode("latin-1"), "encoding", "latin1", "2024-01-01 00:00:00|é"),
         (

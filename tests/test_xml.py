@@ -282,7 +282,7 @@ def test_send_cuts_between_rows_so_that_any_segment_can_start_a_connection():
     expected = [each for each in decode(UNTIDY) if each[1] != "\\sync"]
     found = [
         (segment.first_line + line - 1, value)
-        for segment in segments(cut_at_random(UNTIDY, random.Random(0), 60), xml_layout(), refuse=pytest.fail)
+        for segment in segments(cut_at_random(UNTIDY, random.Random(0), 60), xml_layout())
         for line, value in decode(segment.data, encoding="utf8")
     ]
     assert found == expected

@@ -55,6 +55,7 @@ class Delivery:
         self._headers: list[Segment] = []
         self._numbered = 0
         self._counted_twice = 0
+        self._unsent = 0
         self._answered_at: float | None = None
         self._is_read = False
         self._failure: BaseException | None = None
@@ -80,6 +81,7 @@ class Delivery:
                 last_refusal, self.was_resumed = (reason, seen), True
             await asyncio.sleep(_PAUSE)
         self.totals["duplicate"] = max(0, self.totals["duplicate"] - self._counted_twice)
+        self.totals["rejected"] += self._unsent
         if self._failure:
             raise self._failure
 
@@ -105,6 +107,7 @@ class Delivery:
         async with self._news:
             await self._news.wait_for(has_room)
             self._unanswered.extend([segment] if segment else [])
+            self._unsent += segment.unsent if segment else 0
             self._is_read = segment is None
             self._news.notify_all()
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tailrace.cli.inputs import GATHER_SECONDS
 from tailrace.cli.proposal.proposing import Proposal
-from tailrace.cli.segments import QUESTIONS, Refuse, Segment
+from tailrace.cli.segments import QUESTIONS, Segment, rejections
 from tailrace.cli.sheets.sheet import Sheet
 from tailrace.formats.text.decoded import Decoded, malformed, mask
 from tailrace.formats.text.records import END_OF_DATA, Control
@@ -27,16 +27,17 @@ def copy_options(proposal: Proposal) -> dict[str, str]:
 
 
 def rewritten(
-    sheet: Sheet, proposal: Proposal, refuse: Refuse, note: Callable[[str], None], speed: float | None = None
+    sheet: Sheet, proposal: Proposal, note: Callable[[str], None], speed: float | None = None
 ) -> Iterator[Segment]:
     header = segment_of([pa.array([column.name]) for column in proposal.columns], np.ones(1, np.int64))
     yield replace(header, may_be_header=True)
-    events = _data(sheet, proposal, refuse, note)
+    events = _data(sheet, proposal, note)
     for event in _paced(events, proposal, speed) if speed else events:
-        if isinstance(event, Decoded):
+        if isinstance(event, Decoded) and event.malformed:
+            yield rejections(event.refusals, event.malformed)
+        elif isinstance(event, Decoded):
             texts = [column.text(event.rows, proposal.date_order) for column in proposal.columns]
-            texts, lines = _without_empty_rows(texts, event.row_lines, refuse)
-            yield from [segment_of(texts, lines)] if len(lines) else []
+            yield from _row_segments(texts, event.row_lines)
         elif event.text not in QUESTIONS:
             yield Segment(event.text.encode() + b"\n", event.line, 1)
 
@@ -49,23 +50,20 @@ def segment_of(texts: list[pa.StringArray], lines: Int64s) -> Segment:
     return Segment(data, int(lines[0]), len(lines), true_lines=lines)
 
 
-def _without_empty_rows(
-    texts: list[pa.StringArray], lines: Int64s, refuse: Refuse
-) -> tuple[list[pa.StringArray], Int64s]:
-    """The server would skip a row of only NULLs as a blank line, and tell nobody."""
-    if not all(each.null_count for each in texts):
-        return texts, lines
-    is_empty = np.logical_and.reduce([mask(each.is_null()) for each in texts])
-    empty = lines[is_empty].tolist()
-    refusals = [
-        malformed(line, SqlState.BAD_COPY_FORMAT, "no column has a value", b"") for line in empty[:MAX_REFUSALS]
-    ]
-    refuse(Decoded(pa.table({}), None, len(empty), refusals))
-    return [each.filter(pa.array(~is_empty)) for each in texts], lines[~is_empty]
+def _row_segments(texts: list[pa.StringArray], lines: Int64s) -> Iterator[Segment]:
+    """The server would skip a row of only NULLs as a blank line, and tell nobody. So such rows are rejected here."""
+    if all(each.null_count for each in texts):
+        is_empty = np.logical_and.reduce([mask(each.is_null()) for each in texts])
+        if empty := lines[is_empty].tolist():
+            state, detail = SqlState.BAD_COPY_FORMAT, "no column has a value"
+            yield rejections([malformed(line, state, detail, b"") for line in empty[:MAX_REFUSALS]], len(empty))
+        texts, lines = [each.filter(pa.array(~is_empty)) for each in texts], lines[~is_empty]
+    if len(lines):
+        yield segment_of(texts, lines)
 
 
-def _data(sheet: Sheet, proposal: Proposal, refuse: Refuse, note: Callable[[str], None]) -> Iterator[Decoded | Control]:
-    """Yield what is to be sent, and tell of the rest."""
+def _data(sheet: Sheet, proposal: Proposal, note: Callable[[str], None]) -> Iterator[Decoded | Control]:
+    """Yield what is to be sent, and tell of the rest. A batch has either rows or refusals."""
     aside_count = 0
     for event in (events := sheet.read(True, proposal.short_rows)):
         if isinstance(event, Decoded):
@@ -73,9 +71,10 @@ def _data(sheet: Sheet, proposal: Proposal, refuse: Refuse, note: Callable[[str]
             for line in sorted(asides)[: max(0, _MOST_NOTES - aside_count)]:
                 note(asides[line])
             aside_count += len(asides)
-            refuse(batch)
+            if batch.malformed:
+                yield Decoded(pa.table({}), None, batch.malformed, batch.refusals)
             if batch.rows.num_rows:
-                yield batch
+                yield Decoded(batch.rows, batch.lines)
         elif event.text != END_OF_DATA:
             yield event
         elif any(isinstance(each, Control) or each.rows.num_rows or each.malformed for each in events):
@@ -89,7 +88,7 @@ def _paced(events: Iterable[Decoded | Control], proposal: Proposal, speed: float
     assert proposal.times
     reading, origin, horizon = proposal.times.reading, None, time.time_ns() // 1000 + DAY
     for event in events:
-        if isinstance(event, Control):
+        if isinstance(event, Control) or event.malformed:
             yield event
             continue
         times = np.asarray(reading.read(event.rows, proposal.date_order).view(pa.int64()).fill_null(FOREVER))

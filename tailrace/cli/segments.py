@@ -1,12 +1,12 @@
 """Cutting a feed into the pieces that `tailrace send` has acknowledged one by one."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-import pyarrow as pa
+import numpy as np
 
-from tailrace.formats.text.decoded import Decoded, malformed
+from tailrace.formats.text.decoded import malformed
 from tailrace.formats.text.decoder import MAX_TITLE_LINES
 from tailrace.formats.text.headers import DELIMITERS
 from tailrace.formats.text.readers import cutter_for
@@ -17,11 +17,12 @@ from tailrace.formats.text.records import (
     Piece,
     Records,
 )
+from tailrace.formats.text.rejections import reject_line
 from tailrace.formats.xml.cutter import XmlCutter
 from tailrace.formats.xml.scans import Scan
 from tailrace.kernels import xml_input as xml
 from tailrace.model.errors import SqlState, StartupError
-from tailrace.model.feeds import TextLayout
+from tailrace.model.feeds import Refusal, TextLayout
 from tailrace.model.times import Int64s
 
 _MOST_FIELDS = 2000
@@ -29,8 +30,6 @@ _MOST_HELD_BYTES = 32 << 20
 QUESTIONS = ("\\sync", "\\header", "\\describe")
 """The input's own are not sent, since their answers would be taken for those to ours."""
 _ANSWERED = (END_OF_DATA, *QUESTIONS)
-Refuse = Callable[[Decoded], None]
-"""It is told of the malformed rows that never reach the server."""
 
 
 @dataclass(frozen=True)
@@ -43,12 +42,20 @@ class Segment:
     may_be_header: bool = False
     true_lines: Int64s | None = None
     """For each line of `data`, that of the input, if they do not simply count on from the first."""
+    unsent: int = 0
+    """How many malformed rows it stands for. The server lists them, but does not count them."""
 
     def line_at(self, offset: int) -> int:
         return self.first_line + offset if self.true_lines is None else int(self.true_lines[offset])
 
 
-def segments(chunks: Iterable[bytes], layout: TextLayout, refuse: Refuse) -> Iterator[Segment]:
+def rejections(refusals: list[Refusal], count: int) -> Segment:
+    """Tell the server of `count` malformed rows, of which the `refusals` are the first."""
+    lines = np.array([each.line or 0 for each in refusals], np.int64)
+    return Segment(b"".join(map(reject_line, refusals)), 0, len(lines), true_lines=lines, unsent=count)
+
+
+def segments(chunks: Iterable[bytes], layout: TextLayout) -> Iterator[Segment]:
     """The first lines go alone, since only the server can tell which of them is a header."""
     if layout.format == "xml":
         yield from _xml_segments(chunks, layout)
@@ -69,11 +76,7 @@ def segments(chunks: Iterable[bytes], layout: TextLayout, refuse: Refuse) -> Ite
                 yield replace(whole, data=piece.data[start:])
         elif isinstance(piece, BrokenLine) and layout.json:
             # Sent on, half an element might swallow the next.
-            refuse(
-                Decoded(
-                    pa.table({}), piece.line, 1, [malformed(piece.line, SqlState.BAD_COPY_FORMAT, piece.detail, b"")]
-                )
-            )
+            yield rejections([malformed(piece.line, SqlState.BAD_COPY_FORMAT, piece.detail, piece.data)], 1)
         elif isinstance(piece, BrokenLine):
             yield Segment(piece.data.removesuffix(b"\n") + b"\n", piece.line, 1)
         elif piece.text == END_OF_DATA:

@@ -27,8 +27,7 @@ from tailrace.cli.sheets.xml_elements import find_row, row_note
 from tailrace.cli.studying import study
 from tailrace.cli.target import Target, copy_line, describe
 from tailrace.formats.layouts import layout_of
-from tailrace.formats.text.decoded import Decoded
-from tailrace.model.errors import SqlError, StartupError, not_built, one_line
+from tailrace.model.errors import SqlError, StartupError, not_built
 from tailrace.model.times import format_instant
 
 REFUSED_ROWS_STATUS = 3
@@ -54,8 +53,6 @@ class _Report:
         default_factory=lambda: Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
     )
     shown: int = 0
-    unsent: int = 0
-    """Malformed rows that never reached the server."""
 
     def note(self, text: str) -> None:
         self.console.print(text)
@@ -66,11 +63,6 @@ class _Report:
         elif self.shown < _SHOWN_REFUSALS or self.source.size is None:
             self.shown += 1
             self.note(f"line {line}: {_with_flags(text)}")
-
-    def refuse(self, batch: Decoded) -> None:
-        self.unsent += batch.malformed
-        for refusal in batch.refusals:
-            self.fault(refusal.line, one_line(refusal.detail))
 
 
 def run(arguments: Namespace) -> int:
@@ -99,11 +91,9 @@ def _deliver(arguments: Namespace, address: Address, shipment: _Shipment, report
     )
     asyncio.run(_with_progress(delivery, shipment.pieces, source, report.console))
     totals = delivery.totals
-    totals["rejected"] += report.unsent
     refused = totals["rejected"] + totals["late"]
     if refused > report.shown:
-        where = "; SELECT * FROM tcq_rejected shows the latest" * (refused > report.unsent)
-        report.note(f"and {refused - report.shown:,} more{where}")
+        report.note(f"and {refused - report.shown:,} more; SELECT * FROM tcq_rejected shows the latest")
     if delivery.was_resumed and totals["duplicate"]:
         report.note("The duplicates had arrived as the connection broke. If any was refused, tcq_rejected shows it.")
     elif "digest" in options and totals["duplicate"]:
@@ -152,7 +142,7 @@ def _shipment(arguments: Namespace, address: Address, source: Input, report: _Re
         report.note(f"{arguments.stream} exists already, and stays as it is.")
     for note in proposal.notes:
         report.note(note)
-    pieces = rewritten(sheet, proposal, report.refuse, report.note, arguments.speed)
+    pieces = rewritten(sheet, proposal, report.note, arguments.speed)
     if source.size and (advice or is_made):
         pieces = _with_heartbeat(pieces, proposal, target)
     # A flag that the stream keeps is the same whether or not it is given again.
@@ -166,7 +156,7 @@ def _as_written(source: Input, kind: str, given: dict[str, str], report: _Report
     settings = repr(sorted(given.items()))
     if kind == "parquet":
         proposal = as_it_is(sheet := parquet_sheet(source, keeps_names=True))
-        return _Shipment(rewritten(sheet, proposal, report.refuse, report.note), copy_options(proposal), settings)
+        return _Shipment(rewritten(sheet, proposal, report.note), copy_options(proposal), settings)
     options = {name: value for name, value in given.items() if name != "time_column"} | {"format": kind}
     if kind == "xml" and "row" not in options:
         source.hold(encoding_of(given), fewest_lines=2)
@@ -176,7 +166,7 @@ def _as_written(source: Input, kind: str, given: dict[str, str], report: _Report
     # The text is UTF-8 by the time that it is sent.
     options["encoding"] = "utf8"
     chunks = source.raw(to_the_end=True) if kind == "xml" else source.chunks(layout)
-    return _Shipment(segments(chunks, layout, report.refuse), options, settings)
+    return _Shipment(segments(chunks, layout), options, settings)
 
 
 def _with_heartbeat(pieces: Iterator[Segment], proposal: Proposal, target: Target | None) -> Iterator[Segment]:

@@ -9,6 +9,7 @@ from tailrace.formats.decoders import decoder_for
 from tailrace.formats.text.decoded import Decoded, malformed
 from tailrace.formats.text.decoder import Decoder
 from tailrace.formats.text.records import Control
+from tailrace.formats.text.rejections import REJECT, rejected_by
 from tailrace.formats.text.together import Unread
 from tailrace.formats.values.parse import parse_instant
 from tailrace.ingress.feed import Credits, Feed, TableFeed
@@ -16,7 +17,7 @@ from tailrace.ingress.gathering import GatheredFeed, Gatherer
 from tailrace.ipc.link import Link
 from tailrace.model.definitions import Relation, Stream, Table, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.feeds import FeedTarget, TextLayout
+from tailrace.model.feeds import FeedTarget, Refusal, TextLayout
 from tailrace.model.permits import Rights
 
 _gatherers: WeakValueDictionary[int, Gatherer] = WeakValueDictionary()
@@ -32,9 +33,12 @@ def heartbeat_time(control: Control, target: Relation, layout: TextLayout) -> in
         layout = replace(layout, time_format=layout.time_format_of(clock))
         return parse_instant(control.text.removeprefix("\\advance").strip().strip("'"), target.time_type, layout)
     except SqlError as error:
-        refusal = malformed(control.line, error.state, error.as_line(), control.text.encode())
-        columns = target.sent_columns if isinstance(target, Stream) else target.columns
-        return Decoded(arrow_schema(columns).empty_table(), None, 0, [refusal])
+        return _in_no_total(malformed(control.line, error.state, error.as_line(), control.text.encode()), target)
+
+
+def _in_no_total(refusal: Refusal, target: Relation) -> Decoded:
+    columns = target.sent_columns if isinstance(target, Stream) else target.columns
+    return Decoded(arrow_schema(columns).empty_table(), None, 0, [refusal])
 
 
 class Sender:
@@ -60,13 +64,15 @@ class Sender:
         return self.decoder.feed(*chunks)
 
     async def send(self, event: Decoded | Unread | Control, more_coming: bool) -> None:
-        """Of control lines, only a heartbeat goes on. The others are the caller's business."""
+        """Of control lines, only a heartbeat and a rejection go on. The others are the caller's business."""
         self._check_rights()
         if isinstance(event, Decoded):
             await self.feed.send(event, more_coming)
         elif isinstance(event, Unread):
             assert isinstance(self.feed, GatheredFeed)
             await self.feed.send_unread(event)
+        elif event.text.startswith(REJECT):
+            await self.feed.send(_in_no_total(rejected_by(event), self._relation), more_coming)
         elif event.text.startswith("\\advance"):
             if isinstance(time := heartbeat_time(event, self._relation, self._layout), int):
                 await self.feed.heartbeat(time, event.line)

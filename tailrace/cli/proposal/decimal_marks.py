@@ -36,6 +36,11 @@ def find_decimal_marks(profiles: Mapping[str, Profile], delimiter: str | None, e
             found.notes.append(f'In column "{name}", {shown(example)} has {meaning}. If not, give --decimal ,')
         else:
             mark, other = (".", ",") if "." in example else (",", ".")
+            if profile.has_hundreds and profile.has_last_zero:
+                # A program that writes no decimals in 987 would write 1.23 for 1.230.
+                found.by_column[name] = other
+                found.notes.append(f'In column "{name}", {shown(example)} has thousands. If not, give --decimal {mark}')
+                continue
             advice = f"give --decimal {mark} if that has decimals, or --decimal {other} if it has thousands"
             raise StartupError(f'column "{name}" has numbers such as {shown(example)}; {advice}')
     used = {mark for name, mark in found.by_column.items() if numeric[name].marked}

@@ -11,7 +11,7 @@ from tailrace.cli.sheets.sheet import quoted_names
 from tailrace.cli.sheets.words import is_side_time
 from tailrace.formats.values.time_formats import COMPACT, EPOCHS
 from tailrace.model.errors import StartupError
-from tailrace.model.times import FOREVER, Int64s
+from tailrace.model.times import FOREVER, MINUTE, Int64s
 
 NO_TIME = "none"
 """The value of --time-column that has rows stamped as they arrive."""
@@ -33,6 +33,7 @@ class Survey:
     falls: int = 0
     unit_steps: int = 0
     """Those by which an epoch's digits would count up or down by one, as ids do."""
+    has_seconds: bool = False
     _last: int | None = None
 
     def add(self, given: pa.TimestampArray, horizon: int) -> None:
@@ -46,6 +47,7 @@ class Survey:
         steps = np.diff(times, prepend=times[0] if self._last is None else self._last)
         self.rises, self.falls = self.rises + int((steps > 0).sum()), self.falls + int((steps < 0).sum())
         self.unit_steps += int((abs(steps) * 1000 == EPOCHS.get(self.reading.format, -1)).sum())
+        self.has_seconds = self.has_seconds or bool((times % MINUTE).any())
         newest = np.maximum(np.maximum.accumulate(times), self.newest)
         self.disorder = max(self.disorder, int((newest - times).max()))
         self.oldest, self.newest, self._last = min(self.oldest, int(times.min())), int(newest[-1]), int(times[-1])
@@ -80,11 +82,12 @@ def choose(surveys: list[Survey], row_count: int, unnamed: frozenset[str]) -> Su
 
 
 def _is_convincing(survey: Survey, unnamed: frozenset[str]) -> bool:
-    """Digits that no name explains are times if they come in order, and do not count up as ids do."""
+    """Digits that no name explains are times if they are all whole minutes, or in order but not counting as ids do."""
     reading = survey.reading
     is_rare = reading.format in ("epoch_ms", "epoch_us", COMPACT, "%Y", "%Y%m")
     is_likely = is_rare or (reading.names[0] in unnamed and reading.format in EPOCHS)
-    return is_likely and survey.order >= _IN_ORDER and 2 * survey.unit_steps < survey.changes
+    is_round = reading.format in EPOCHS and not survey.has_seconds and survey.changes > 3
+    return is_likely and (is_round or survey.order >= _IN_ORDER) and 2 * survey.unit_steps < survey.changes
 
 
 def _best(surveys: list[Survey]) -> Survey:

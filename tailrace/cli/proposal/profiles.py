@@ -63,6 +63,8 @@ class Profile:
         """A number with a point or a comma."""
         self.has_unmarked = self.has_empty = self.has_zones = self.has_clocks = self.has_truths = False
         self.has_brackets = False
+        self.has_hundreds = self.has_last_zero = False
+        """Are there numbers such as 987, and such as 1.230? It is asked only while both decimal marks fit."""
         self.is_plain = True
         """Its numbers can be sent as they stand."""
         self.markers = markers
@@ -116,6 +118,9 @@ class Profile:
             ).true_count > len(text[:_FEW]):
                 # These are numbers with their unit.
                 self.misfits.setdefault(mark, Misfit(int(lines[fits.argmin()]), given[int(fits.argmin())].as_py()))
+        if self.marked and all(mark in self.alive for mark in DECIMAL_MARKS):
+            self.has_hundreds = self.has_hundreds or any_like(text, r"^-?[1-9]\d\d$")
+            self.has_last_zero = self.has_last_zero or any_like(text, r"[.,]\d\d0$")
 
     def _test(self, guess: Guess, date_order: str | None) -> Callable[[pa.StringArray], Mask]:
         def are_dated(text: pa.StringArray) -> Mask:

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.cli.proposal.numbers import any_like
-from tailrace.cli.proposal.time_readings import TimeReading, any_has_zone, as_counts
+from tailrace.cli.proposal.time_readings import DAY_FRACTION, YEAR_AND_DAY, TimeReading, any_has_zone, as_counts
 from tailrace.cli.sheets.sheet import texts
 from tailrace.cli.sheets.words import MISSING_MARKERS, is_named_as_quantity, is_named_as_time
 from tailrace.formats.text.headers import plain_name
 from tailrace.formats.values.spellings import without_missing
-from tailrace.formats.values.time_formats import AUTO, COMPACT, EPOCHS, NAMED_FORMATS, SERIALS
+from tailrace.formats.values.time_formats import AUTO, COMPACT, EPOCHS, NAMED_FORMATS, SERIALS, without_compact_gap
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.feeds import TextLayout
@@ -24,6 +24,7 @@ DATE_ORDERS = ("MDY", "DMY", "YMD")
 _YEAR = DAY * 36525 // 100
 _MONTH_PATTERNS = ("%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%Y", "%YM%m")
 _DATE_PARTS = ("year|yr|yyyy|yy|jahr", "month|mon|mo|mnth|mm|monat", "day|dd|dy|da|day_?of_?month|tag")
+_DAY_OF_YEAR = "doy|day_?of_?year|yday|jday|julian_?day"
 _CLOCK_PARTS = ("hour|hr|hh|stunde", "minute|min|mn|mi|mm_2", "second|sec|ss")
 _CLOCK_NAME = "time|hhmm|hhmmss|uhrzeit|zeit|heure|hora|ora|tijd|clock|utc|gmt"
 
@@ -71,10 +72,13 @@ def candidates(sample: Sample) -> list[TimeReading]:
 
 def with_clock(date: TimeReading, clock: Sequence[str], sample: Sample) -> TimeReading:
     values, digits = sample.values(clock[0]), 0
+    if date.format in SERIALS and len(clock) == 1 and _mostly_like(values, r"^0([.,]\d+)?$"):
+        return replace(date, clock=tuple(clock), clock_format=DAY_FRACTION, is_date=False, is_doubtful=False)
     if len(clock) == 1 and _mostly_like(values, r"^\d{1,6}(\.\d+)?$"):
         longest = pc.max(pc.binary_length(pc.extract_regex(values, r"^(?P<whole>\d{1,6})(?:\.\d+)?$").field(0))).as_py()
         digits = longest + longest % 2
-    return replace(date, clock=tuple(clock), clock_digits=digits, is_date=False, is_doubtful=False)
+    has_zones = any_like(values, r"(?i):\d\d(\.\d+)? ?(z|utc|[+-]\d\d(:?\d\d)?)$")
+    return replace(date, clock=tuple(clock), clock_digits=digits, has_zones=has_zones, is_date=False, is_doubtful=False)
 
 
 def _of_column(name: str, sample: Sample) -> TimeReading | None:
@@ -88,9 +92,8 @@ def _of_column(name: str, sample: Sample) -> TimeReading | None:
         is_own = any(each.lower() == name for each, _ in sample.layout.time_formats)
         if is_own or sample.fits(reading, 0.5, *(() if is_wanted or given not in NAMED_FORMATS else (1973, 2100))):
             return reading if given != AUTO else _of_text(name, sample, is_named)
-    if _mostly_like(counts := as_counts(values), r"^\d+(\.\d+)?$") and (
-        found := _of_digits(name, counts, sample, is_named)
-    ):
+    counts = as_counts(without_compact_gap(values))
+    if _mostly_like(counts, r"^\d+(\.\d+)?$") and (found := _of_digits(name, counts, sample, is_named)):
         return found
     return None if _mostly_like(values, r"^[+-]?\d+$") else _of_text(name, sample, is_named)
 
@@ -130,9 +133,9 @@ def _of_digits(name: str, counts: pa.StringArray, sample: Sample, is_named: bool
     if digits == 4 and (is_wanted or re.fullmatch(_DATE_PARTS[0], name)) and sample.fits(year, 0.9, 1000, 2100):
         return year
     if digits == 5 and (is_named or is_unnamed):
-        says_so = re.search("(date|datum|fecha|stamp|(^|_)(at|ts))($|_|time)|^(day|when|date.*)$", name) or (
-            is_named and any_like(counts, r"\.\d{5}")
-        )
+        says_so = re.search(
+            "(date|datum|fecha|stamp|stempel|zeitpunkt|(^|_)(at|ts))($|_|time)|^(day|when|date.*)$", name
+        ) or (is_named and any_like(counts, r"\.\d{5}"))
         serial = TimeReading((name,), "excel", is_date=not any_like(counts, r"\.0*[1-9]"))
         serial = replace(serial, is_doubtful=not (says_so or is_wanted))
         return serial if sample.fits(serial, 0.9, *((2000, None) if serial.is_doubtful else (1950, 2100))) else None
@@ -151,6 +154,8 @@ def _dates_in_parts(names: list[str]) -> Iterator[TimeReading]:
         year = re.fullmatch(f"(.*_)?(?:{_DATE_PARTS[0]})", name)
         if year and len(parts := _parts(names, year[1] or "", _DATE_PARTS)) > 1:
             yield TimeReading(parts, is_date=True)
+        elif year and len(parts := _parts(names, year[1] or "", (_DATE_PARTS[0], _DAY_OF_YEAR))) > 1:
+            yield TimeReading(parts, YEAR_AND_DAY, is_date=True)
 
 
 def _parts(names: list[str], prefix: str, patterns: Sequence[str]) -> tuple[str, ...]:
@@ -167,7 +172,7 @@ def _with_its_clock(date: TimeReading, sample: Sample) -> TimeReading | None:
     """A date's clock has the same stem in its name, as `order_time` has for `order_date`, or else stands beside it."""
     names, last = sample.rows.column_names, date.fields[-1]
     has_days = date.format in (AUTO, COMPACT, *SERIALS) or re.search("%-?[dj]", date.format)
-    if len(date.fields) == 2 or not has_days:
+    if (len(date.fields) == 2 and date.format == AUTO) or not has_days:
         return None
     stem = re.sub("date|datum|day|fecha|tag|jour", "", last).strip("_")
     named = [n for n in names if (rest := re.sub(_CLOCK_NAME, "", n)) != n and rest.strip("_") in (stem, "")]
@@ -180,7 +185,8 @@ def _with_its_clock(date: TimeReading, sample: Sample) -> TimeReading | None:
     for clock in [*((name,) for name in named), *filter(None, hours), *((name,) for name in beside)]:
         joined = with_clock(date, clock, sample)
         # Bare digits are a time of day only by their name, and a "time" of 12 may be a count of minutes.
-        is_plausible = not joined.clock_digits or clock in hours or (clock[0] in named and joined.clock_digits > 2)
+        is_bare = joined.clock_digits > 0 or joined.clock_format == DAY_FRACTION
+        is_plausible = not is_bare or clock in hours or (clock[0] in named and joined.clock_digits != 2)
         if is_plausible and clock[0] not in date.fields and sample.fits(joined, 0.9):
             return joined
     return None

@@ -7,11 +7,16 @@ import pyarrow.compute as pc
 
 from tailrace.cli.proposal.numbers import any_like, plain_numbers, shapes_of
 from tailrace.cli.sheets.sheet import texts
+from tailrace.formats.values.parse import computed
+from tailrace.formats.values.render import render
 from tailrace.formats.values.time_formats import AUTO, EPOCHS, SERIALS, parse_formatted
 from tailrace.formats.values.time_shapes import read_shape
 from tailrace.model import types
 from tailrace.model.feeds import CSV
 
+YEAR_AND_DAY = "%Y-%j"
+DAY_FRACTION = "epoch_days"
+"""A spreadsheet's time of day, in which 0.75 is 18:00."""
 _MOST_SHAPES = 500
 
 
@@ -26,6 +31,7 @@ class TimeReading:
     format: str = AUTO
     clock: tuple[str, ...] = ()
     clock_digits: int = 0
+    clock_format: str = AUTO
     has_zones: bool = False
     is_date: bool = False
     is_doubtful: bool = False
@@ -40,7 +46,11 @@ class TimeReading:
         times = self._dates(rows, date_order)
         if not self.clock:
             return times
-        clocks = parse_formatted(self._clock_text(rows), types.TIME, AUTO, CSV).view(pa.int64())
+        if self.has_zones:
+            days = render(times.cast(types.DATE.arrow, safe=False), types.DATE)
+            text = pc.binary_join_element_wise(days, self._clock_text(rows), " ")
+            return parse_formatted(text, types.TIMESTAMPTZ, AUTO, CSV).view(times.type)
+        clocks = parse_formatted(self._clock_text(rows), types.TIME, self.clock_format, CSV).view(pa.int64())
         return pc.add(times.view(pa.int64()), clocks).view(times.type)
 
     def written(self, rows: pa.Table) -> pa.StringArray:
@@ -54,7 +64,8 @@ class TimeReading:
         text = parts[0]
         if len(parts) > 1:
             parts = [_without_zero_fraction(each) for each in parts]
-            text, date_order = pc.binary_join_element_wise(*parts, *["1"] * (3 - len(parts)), "-"), "YMD"
+            first_day = ["1"] if len(parts) == 2 and self.format != YEAR_AND_DAY else []
+            text, date_order = pc.binary_join_element_wise(*parts, *first_day, "-"), "YMD"
         if self.format in EPOCHS or self.format in SERIALS:
             text = as_counts(text)
         kind = types.TIMESTAMPTZ if self.has_zones else types.TIMESTAMP
@@ -62,6 +73,8 @@ class TimeReading:
 
     def _clock_text(self, rows: pa.Table) -> pa.StringArray:
         parts = [pc.ascii_trim_whitespace(texts(rows, name)) for name in self.clock]
+        if self.clock_format == DAY_FRACTION:
+            return pc.replace_substring(parts[0], ",", ".")
         if self.clock_digits:
             digits = pc.ascii_lpad(pc.if_else(pc.equal(parts[0], ""), None, parts[0]), self.clock_digits, "0")
             return pc.replace_substring_regex(
@@ -74,8 +87,10 @@ class TimeReading:
 
 
 def as_counts(text: pa.StringArray) -> pa.StringArray:
-    """Respell epochs or serials that a spreadsheet has formatted. They have too many digits for a doubt about marks."""
+    """Respell epochs or serials that have separators or an exponent. Their many digits leave no doubt about marks."""
     shapes = shapes_of(text).dictionary
+    if any_like(shapes, r"^\d(\.\d+)?[eE]\+\d+$"):
+        return pc.coalesce(computed("CAST(TRY_CAST($1 AS DECIMAL(38, 9)) AS VARCHAR)", text), text)
     if not any_like(shapes, r"^[\d.]*\d[^\d:/-]\d[^:/a-z]*[^\d:/-]\d+$|^\d+,\d+$"):
         return text
     return plain_numbers(text, "," if any_like(shapes, r"^\d{5,},\d+$|^\d+\.\d{3}[.,]") else ".")

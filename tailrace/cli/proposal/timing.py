@@ -38,7 +38,7 @@ def study_times(
 ) -> Timing:
     """`asked` is as --time-column has it. The columns that are `known` hold times, be they the event's or not."""
     wanted = _named(sheet, asked)
-    unnamed = sheet.unnamed if sheet.delimiter else frozenset()
+    unnamed = sheet.unnamed if sheet.delimiter or not sheet.has_names else frozenset()
     sample = Sample(_sampled_rows(sheet), layout, unnamed, frozenset(known | {*(wanted or ())[:1]}), now)
     readings = candidates(sample)
     given = DateOrder(layout.date_order, is_proven=True)
@@ -116,7 +116,9 @@ def _check_for_unread_times(sample: Sample) -> None:
     for name in filter(is_named_as_time, map(str, sample.rows.column_names)):
         values = sample.values(name)[:100].to_pylist()
         has_year = [each for each in values if re.search(r"(19|20)\d\d\D|\D(19|20)\d\d", each) and not _is_number(each)]
-        if 2 * len(has_year) > len(values):
+        # Under such a name, 930113 and /Date(1710410400000)/ are dates too.
+        is_date = re.search(r"(^|_)(date|datum)($|_)", name) and all(re.search(r"\d{6}", each) for each in values)
+        if 2 * len(has_year) > len(values) or (values and is_date):
             raise _unread(name, sample, f", or --time-column {NO_TIME} to stamp rows as they arrive")
 
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tailrace.cli.inputs import Input
 from tailrace.cli.sheets.delimited import delimited_sheet
+from tailrace.cli.sheets.json_arrays import array_sheet
 from tailrace.cli.sheets.json_objects import json_sheet
 from tailrace.cli.sheets.sheet import Sheet, column_names, decoded
 from tailrace.cli.sheets.typed_files import avro_sheet, parquet_sheet
@@ -19,7 +20,8 @@ from tailrace.model.errors import StartupError
 from tailrace.model.feeds import TextLayout
 
 _AVRO = b"Obj\x01"
-_JSON = re.compile(rb"(?:\s*(?:```|//)[^\n]*\n)*\s*(?:\{|\[\s*(?:[{\]]|\Z))")
+_JSON = re.compile(rb"(?:\s*(?:```|//)[^\n]*\n)*\s*(?:\{|\[\s*(?:[{\[\]]|\Z))")
+_ARRAY_OF_ARRAYS = re.compile(rb"\s*\[\s*\[")
 _XML = re.compile(rb"\s*<(?:[?!]|[A-Za-z_][\w:.-]*(?:\s[^<>]*)?/?>\s*(?:\Z|<(?=.*?(?:</|/>))))", re.DOTALL)
 """Quotes for traders have headers such as <DATE> <TIME>, which close nothing."""
 _RARE_LOG_FIELDS = frozenset(("ident", "extra", "vhost"))
@@ -71,6 +73,8 @@ def _sheet(source: Input, kind: str, flags: Mapping[str, str], expected: list[st
     if b"\0" in source.head(layout)[:2]:
         raise StartupError(f"{source.name} is not UTF-8; if it is text, give --encoding utf-16")
     source.must_be_utf8 = "encoding" not in flags
+    if layout.json and _ARRAY_OF_ARRAYS.match(source.head(layout, is_cut=False)):
+        return array_sheet(source, layout)
     if layout.json:
         return json_sheet(source, layout, flags.get("row"), expected)
     if layout.is_delimited:

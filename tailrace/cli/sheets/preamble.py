@@ -22,7 +22,11 @@ from tailrace.model.errors import StartupError
 from tailrace.model.feeds import TextLayout
 
 _MOST_ROWS = 1000
-_NUMBER = re.compile(r"[-+(\u2212$€£]{0,2} ?[.,]?9[9.,' \u00a0\u202f]*(e[+-]?9+)?[ \u00a0]?[-)%€]?")
+_DIGITS = r"(9{1,3}([ \u00a0\u202f]999)+([.,]9*)?|[.,]?9[9.,']*)"
+"""Other spaces than those before groups of three stand between numbers."""
+_NUMBER = re.compile(rf"[-+(\u2212$€£]{{0,2}} ?{_DIGITS}(e[+-]?9+)?[ \u00a0\u202f]?[-)%€]?")
+_COMMENT_MARK = re.compile(r"#fields:?|[#%]+", re.IGNORECASE)
+"""It may stand before a header, above no field: `#Fields: date time`."""
 _LOG_LINE = re.compile(r"\[?(?:\d{4}[-/]\d\d[-/]\d\d[ T]|\w{3} [ \d]\d )\d\d:\d\d\S* +[^,;|\t]*[a-z]{3}", re.IGNORECASE)
 
 
@@ -150,7 +154,8 @@ def _header_and_data(rows: list[Row], is_first: bool) -> tuple[Row | None, list[
     wide = [row for row in rows if 2 * len(row.cells) > width]
     dated = [row for row in wide if Kind.TIME in row.kinds and Kind.NUMBER in row.kinds] or wide
     typed = _typed_places(dated[len(dated) // 2 :], width)
-    start = next((index for index, row in enumerate(rows) if _is_data(row, typed, width)), len(rows))
+    titles = _count_of_titles(rows, typed, width)
+    start = next((i for i, row in enumerate(rows) if i >= titles and _is_data(row, typed, width)), len(rows))
     candidates = [row for row in rows[:start] if _may_be_header(row, typed, width)]
     if not typed:
         # Where all is text, the first full row names the columns.
@@ -173,6 +178,22 @@ def _header_and_data(rows: list[Row], is_first: bool) -> tuple[Row | None, list[
     while below < start and _has_units(rows[below], typed):
         below += 1
     return header, rows[below:]
+
+
+def _count_of_titles(rows: list[Row], typed: dict[int, Kind], width: int) -> int:
+    """Return how many rows stand above a header of words, or 0 if one of them is like the rows below.
+
+    A title such as `From:;01.03.2024` may have its value where the rows have theirs.
+    """
+    numbers = [place for place, kind in typed.items() if kind == Kind.NUMBER]
+    for index, row in enumerate(rows):
+        if all(row.kind_at(place) == Kind.WORD for place in typed) and _may_be_header(row, typed, width):
+            return index
+        has_numbers = any(row.kind_at(place) == Kind.NUMBER for place in numbers)
+        is_caption = row.kinds[0] == Kind.WORD and len(row.kinds) - row.kinds.count(Kind.EMPTY) <= 2 < width
+        if not is_caption and (has_numbers or not numbers) and _is_data(row, typed, width):
+            break
+    return 0
 
 
 def _typed_places(rows: list[Row], width: int) -> dict[int, Kind]:
@@ -206,7 +227,9 @@ def _names_years(row: Row) -> bool:
 def _has_units(row: Row, typed: dict[int, Kind]) -> bool:
     """Such a row has words or dashes above numbers or times. With no time to tell by, it also has none above text."""
     words = {place for place, kind in enumerate(row.kinds) if kind == Kind.WORD}
-    is_plausible = Kind.TIME in typed.values() or (bool(words) and words <= typed.keys())
+    is_plausible = (
+        Kind.TIME in typed.values() or row.cells[0].startswith("#") or (bool(words) and words <= typed.keys())
+    )
     return is_plausible and (not words or bool(words & typed.keys())) and not {Kind.NUMBER, Kind.TIME} & {*row.kinds}
 
 
@@ -224,7 +247,8 @@ def _may_be_header(row: Row, typed: dict[int, Kind], width: int) -> bool:
     times = [place for place, kind in typed.items() if kind == Kind.TIME and row.kind_at(place) == Kind.WORD]
     names_time = any(is_named_as_time(plain_name(row.cells[place])) for place in times) and Kind.TIME not in row.kinds
     is_named = 2 * fits < len(typed) - 1 or not fits if typed else Kind.WORD in row.kinds
-    return is_wide and (is_named or names_time or _names_years(row))
+    is_short = names_time and len(filled) == len(row.cells) > 1 and Kind.NUMBER not in row.kinds
+    return is_short or (is_wide and (is_named or names_time or _names_years(row)))
 
 
 def _aligned(header: list[str], data: list[Row], notes: list[str]) -> list[str]:
@@ -235,6 +259,8 @@ def _aligned(header: list[str], data: list[Row], notes: list[str]) -> list[str]:
         is_padding = not any("".join(row.cells[width:]).strip() for row in data if len(row.cells) == size)
         if size > width and (is_padding or (not header and count > max(1, len(data) // 100))):
             width = size
+    if len(header) == width + 1 and _COMMENT_MARK.fullmatch(header[0]) and header[-1].strip():
+        return header[1:]
     full = [row for row in data if len(row.cells) == width]
     if not header or len(header) >= width or all(not row.cells[-1].strip() for row in full):
         return header + [""] * (width - len(header))

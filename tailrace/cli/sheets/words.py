@@ -45,9 +45,11 @@ TOTAL_LABEL = (
     r"(?i)^\W*(?:(?:grand|sub|overall|closing|opening|ending)\W?)?"
     r"(?:total(?:s|e|es|t)?|totaal|sum(?:me|ma|a)?|somme|(?:zwischen|gesamt|end)summe|(?:ins)?gesamt|razem|average|mean"
     r"|balance|(?:end|anfangs)?saldo|итого|всего|合计|合計|总计|総計|합계)(?:$|[^\pL\pN_])"
+    r"|\s(?:(?:sub)?total|ergebnis|summe|gesamt)\W*$"
 )
+"""A spreadsheet's subtotals have the word last, as in `North Total`."""
 _TIME = re.compile(
-    r"time(?!s($|_))|(?<!candi)(?<!man)date|epoch|stamp|datum|zeit|fecha|tijd|unix|(ed|s)(at|on|ms|utc)$"
+    r"time(?!s($|_))|(?<!candi)(?<!man)date|epoch|stamp|datum|zeit|fecha|tijd|unix|yymm|(ed|s)(at|on|ms|utc)$"
     r"|(^|_)(t|ts|dt|at|on|when|utc|day|month|period|created|updated|modified|published|start|end|tag|jour|heure|hora)($|_)"
 )
 _QUANTITY = re.compile(

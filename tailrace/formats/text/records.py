@@ -25,7 +25,7 @@ WHOLE_WITHOUT_NEWLINE = (b"\\.", b"\\sync")
 # For so few, a kernel's call costs more than its work.
 _FEW_BYTES = 1024
 COPY_CONTROLS = rb"\\\."
-PORT_CONTROLS = rb"\\\.|\\sync|\\describe|\\header|\\advance(?:[ \t][^\n]{0,100})?"
+PORT_CONTROLS = rb"\\\.|\\sync|\\describe|\\header|\\reject(?: [\w%./~-]+){1,2}|\\advance(?:[ \t][^\n]{0,100})?"
 END_OF_DATA = "\\."
 
 

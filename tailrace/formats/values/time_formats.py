@@ -33,7 +33,7 @@ def parse_formatted(text: pa.StringArray, sql_type: SqlType, time_format: str, l
     if time_format not in NAMED_FORMATS:
         return _by_pattern(text, time_format, sql_type, layout.zone)
     if time_format == COMPACT:
-        return parse_times(_with_seconds(text), sql_type, layout)
+        return parse_times(_with_seconds(without_compact_gap(text)), sql_type, layout)
     number = pc.replace_substring(text, layout.decimal, ".") if layout.decimal != "." else text
     if time_format in EPOCHS:
         values = _as_type(microseconds(number, time_format), sql_type)
@@ -88,6 +88,15 @@ def _from_serial(text: pa.StringArray, serial: str) -> pa.Int64Array:
     is_bad = np.array(parts.is_null()) | (values < EARLIEST) | (values > LATEST)
     is_bad |= np.array(pc.starts_with(whole, "-")) & (seconds > 0)
     return pa.array(values, mask=is_bad | ((serial == "excel") & (days < _FIRST_TRUE_EXCEL_DAY)))
+
+
+def without_compact_gap(text: pa.StringArray) -> pa.StringArray:
+    """
+    >>> without_compact_gap(pa.array(["20250303 100509123", "20250303-10:05:09.5"])).to_pylist()
+    ['20250303100509123', '20250303100509.5']
+    """
+    text = pc.replace_substring_regex(text, r"^(\d{8})-(\d\d):(\d\d):(\d\d(?:\.\d+)?)$", r"\1\2\3\4")
+    return pc.replace_substring_regex(text, r"^(\d{8})[ _-](\d{4}|\d{6}|\d{9})$", r"\1\2")
 
 
 def _with_seconds(text: pa.StringArray) -> pa.StringArray:
