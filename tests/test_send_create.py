@@ -109,6 +109,16 @@ TIMES = {
         "time timestamptz CQTIME, x double precision, y bigint",
         "2025-03-03 10:00:00+00|1.5|2",
     ),
+    "a logger's seconds, in rows of two widths": (
+        "".join(f"{1740996000 + second} 21.5{' 7' * (second % 2)}\n" for second in range(6)),
+        "c1 timestamptz CQTIME, c2 double precision, c3 bigint",
+        "2025-03-03 10:00:00+00|21.5|",
+    ),
+    "a constant serial comes first": (
+        "Export Date,Time\n45800,45719.5\n45800,45720.5\n",
+        "export_date date, time timestamp CQTIME",
+        "2025-05-23|2025-03-03 12:00:00",
+    ),
     "an array of arrays": (
         '[\n [\n  1740996000000,\n  "1.50",\n  12000000000000000000001\n ],\n [1740996060000, null, 2]\n]',
         "c1 timestamptz CQTIME, c2 double precision, c3 numeric",
@@ -220,6 +230,8 @@ def test_a_last_row_is_a_total_only_if_it_adds_up(send, last, count, refused):
         ("From:;2025-03-01;\nwho;day;n\nA;2025-03-03;1\nB;2025-03-04;2\n", "who day n", ["A|03|1", "B|04|2"], []),
         ("2025-04-01,Sales,\nday,who,n\n2025-03-03,A,1\n2025-03-04,B,2\n", "day who n", ["03|A|1", "04|B|2"], []),
         ("who,day,n\nA,2025-03-03,1\nA Total,,1\nB,2025-03-04,2\n", "who day n", ["A|03|1", "B|04|2"], []),
+        ("who,n\nAnn,1\nBob,3\n,4\n", "who n", ["Ann|1", "Bob|3"], []),
+        ("1::17::5\n2::18::5\n", "c1", ["1::17::5", "2::18::5"], []),
         ("ts,a\n2025-03-03,1,2,3\n", "ts a c3 c4", ["03|1|2|3"], []),
         ('[["t","n"],\n["2025-03-03","1"],\n["2025-03-04"],\n7]', "t n", ["03|1"], [3, 4]),
         (",a,A\n2025-03-03,1,2\n", "c1 a a_2", ["03|1|2"], []),

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tailrace.cli.proposal.time_readings import TimeReading
 from tailrace.cli.sheets.sheet import quoted_names
-from tailrace.cli.sheets.words import is_side_time
+from tailrace.cli.sheets.words import is_named_as_time, is_side_time
 from tailrace.formats.values.time_formats import COMPACT, EPOCHS
 from tailrace.model.errors import StartupError
 from tailrace.model.times import FOREVER, MINUTE, Int64s
@@ -68,7 +68,7 @@ def choose(surveys: list[Survey], row_count: int, unnamed: frozenset[str]) -> Su
     sure = [each for each in filled if not each.reading.is_doubtful]
     if not any(each.changes for each in sure):
         doubtful = [each for each in filled if each.reading.is_doubtful and (each.changes or not sure)]
-        if convincing := [each for each in doubtful if _is_convincing(each, unnamed)]:
+        if convincing := [each for each in doubtful if _is_convincing(each, unnamed, sure)]:
             return _best(convincing)
         unclear = [each for each in doubtful if each.order >= _IN_ORDER or each.reading.names[0] in unnamed]
         if unclear := [each for each in unclear if each.reading.format != "%Y" and not sure]:
@@ -81,13 +81,18 @@ def choose(surveys: list[Survey], row_count: int, unnamed: frozenset[str]) -> Su
     return None
 
 
-def _is_convincing(survey: Survey, unnamed: frozenset[str]) -> bool:
-    """Digits that no name explains are times if they are all whole minutes, or in order but not counting as ids do."""
-    reading = survey.reading
+def _is_convincing(survey: Survey, unnamed: frozenset[str], constants: list[Survey]) -> bool:
+    """Are digits that no name explains times? The `constants` are surely times, but the same in all rows."""
+    reading, is_long = survey.reading, survey.changes > 3
     is_rare = reading.format in ("epoch_ms", "epoch_us", COMPACT, "%Y", "%Y%m")
-    is_likely = is_rare or (reading.names[0] in unnamed and reading.format in EPOCHS)
-    is_round = reading.format in EPOCHS and not survey.has_seconds and survey.changes > 3
-    return is_likely and (is_round or survey.order >= _IN_ORDER) and 2 * survey.unit_steps < survey.changes
+    is_sibling = is_named_as_time(reading.names[0]) and any(each.reading.format == reading.format for each in constants)
+    if not (is_rare or is_sibling or (reading.names[0] in unnamed and reading.format in EPOCHS)):
+        return False
+    if 2 * survey.unit_steps >= survey.changes:
+        # Ids count up by one, but so do the seconds of a logger, whose file has no other time.
+        return is_long and reading.format == "epoch" and not constants
+    is_round = is_long and reading.format in EPOCHS and not survey.has_seconds
+    return is_round or survey.order >= _IN_ORDER
 
 
 def _best(surveys: list[Survey]) -> Survey:

@@ -92,7 +92,9 @@ class Tail:
         if last is None:
             return {}
         found: dict[int, str] = {}
-        if last and _is_label(records[last].cells) and self._adds_up(records[last]):
+        row = records[last].row
+        is_unnamed = time is None and row is not None and not row[0][0].as_py()
+        if last and (is_unnamed or _is_label(records[last].cells)) and self._adds_up(records[last]):
             found[records[last].line] = _note(records[last].line, "a total", " ".join(records[last].cells))
         for before, record in zip(records[last:], records[last + 1 :], strict=False):
             kinds, text = [kind_of(each) for each in record.cells], " ".join(record.cells)

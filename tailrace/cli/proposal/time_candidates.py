@@ -77,7 +77,8 @@ def with_clock(date: TimeReading, clock: Sequence[str], sample: Sample) -> TimeR
     if len(clock) == 1 and _mostly_like(values, r"^\d{1,6}(\.\d+)?$"):
         longest = pc.max(pc.binary_length(pc.extract_regex(values, r"^(?P<whole>\d{1,6})(?:\.\d+)?$").field(0))).as_py()
         digits = longest + longest % 2
-    has_zones = any_like(values, r"(?i):\d\d(\.\d+)? ?(z|utc|[+-]\d\d(:?\d\d)?)$")
+    # Without seconds, 03:00-04:00 is a span of time.
+    has_zones = any_like(values, r"(?i):\d\d:\d\d(\.\d+)? ?(z|utc|[+-]\d\d(:?\d\d)?)$")
     return replace(date, clock=tuple(clock), clock_digits=digits, has_zones=has_zones, is_date=False, is_doubtful=False)
 
 

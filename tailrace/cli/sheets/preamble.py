@@ -63,7 +63,8 @@ def read_preamble(text: str, layout: TextLayout) -> Preamble:
     if layout.finds_delimiter and not _merit(splits[delimiter], delimiter)[1]:
         spaced = _rows(re.sub(r"(?m)^[ \t]+|[ \t]+(?=\r?$)", "", text).replace("\t", " "), " ", layout)
         width, share = _usual_width(spaced[len(spaced) // 2 :])
-        if width > 1 and share > 0.9 and _merit(spaced, " ")[1] > _value_share(splits[delimiter]):
+        values = _merit(spaced, " ")[1]
+        if width > 1 and max(share, values) > 0.9 and values > _value_share(splits[delimiter]):
             delimiter, splits[" "] = " ", spaced
     if not (rows := splits[delimiter]):
         raise NoRowsError
@@ -246,7 +247,8 @@ def _may_be_header(row: Row, typed: dict[int, Kind], width: int) -> bool:
     fits = sum(row.kind_at(place) == kind for place, kind in typed.items())
     times = [place for place, kind in typed.items() if kind == Kind.TIME and row.kind_at(place) == Kind.WORD]
     names_time = any(is_named_as_time(plain_name(row.cells[place])) for place in times) and Kind.TIME not in row.kinds
-    is_named = 2 * fits < len(typed) - 1 or not fits if typed else Kind.WORD in row.kinds
+    has_letters = Kind.WORD in row.kinds and any(map(str.isalpha, "".join(filled)))
+    is_named = 2 * fits < len(typed) - 1 or not fits if typed else has_letters
     is_short = names_time and len(filled) == len(row.cells) > 1 and Kind.NUMBER not in row.kinds
     return is_short or (is_wide and (is_named or names_time or _names_years(row)))
 
