@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from tailrace.cli.inputs import Input
 from tailrace.cli.sheets.preamble import Kind, kind_of
 from tailrace.cli.sheets.sheet import NoRowsError, Sheet, column_names
+from tailrace.formats.json.cutter import JsonCutter
 from tailrace.formats.text.decoded import NOT_ASCII, Decoded, malformed, mask
 from tailrace.formats.text.decoder import Event
-from tailrace.formats.text.json_records import JsonCutter
 from tailrace.formats.text.records import PORT_CONTROLS, BrokenLine, Piece, Records
 from tailrace.formats.values.parse import computed
 from tailrace.model.errors import SqlState
