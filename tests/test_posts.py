@@ -7,6 +7,7 @@ import json
 import socket
 import ssl
 import zlib
+from functools import partial
 from urllib.parse import quote
 
 import pytest
@@ -15,6 +16,8 @@ from tailrace.formats import inflating
 from tailrace.model.errors import SqlError
 from tests.harness import PASSWORD, PATIENCE, Server, wait_until
 
+# Parameters name their tests, and each of pytest's processes must find the same names.
+GZIP = partial(gzip.compress, mtime=0)
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 CSV = b"ts;n\n2026-01-05 09:00;1\n2026-01-05 09:01;2"
 OBJECTS = [{"n": 1, "ts": "2026-01-05 09:00"}, {"n": 2, "ts": "2026-01-05 09:01"}]
@@ -68,10 +71,10 @@ def test_each_kind_of_body_needs_nothing_configured(link, sql, stream):
         ("", CSV, FORM),
         ("", LINES, FORM),
         ("", json.dumps(OBJECTS, indent=2).encode(), FORM),
-        ("", gzip.compress(LINES), FORM),
-        ("", gzip.compress(CSV[:9]) + gzip.compress(CSV[9:]), {"Content-Encoding": "gzip"}),
+        ("", GZIP(LINES), FORM),
+        ("", GZIP(CSV[:9]) + GZIP(CSV[9:]), {"Content-Encoding": "gzip"}),
         ("", zlib.compress(CSV), {"Content-Encoding": "deflate"}),
-        ("", [bytes([each]) for each in gzip.compress(json.dumps(OBJECTS).encode())], FORM),
+        ("", [bytes([each]) for each in GZIP(json.dumps(OBJECTS).encode())], FORM),
         ("", LINES.decode().encode("utf-16-le"), {"Content-Type": "application/x-ndjson; charset=UTF-16LE"}),
         ("?format=csv&DateStyle=DMY&header", b"a,b\n1,5/1/2026\n2,5/1/2026\n", {"Content-Type": "application/json"}),
         (quote("(ts, n)"), b"2026-01-05,1\n2026-01-05,2\n\\advance 2026-01-06\n", {}),
@@ -120,7 +123,7 @@ def test_refusals_producers_and_tables(link, sql, schema, stream):
         ("?password=x", CSV, FORM, 400, "Basic"),
         ("", b"ts,x\n1,2026-01-05\n", FORM, 400, "header"),
         ("", CSV, {"Content-Encoding": "gzip"}, 400, "damaged"),
-        ("", gzip.compress(b"1,2026-01-05")[:-2], FORM, 400, "cut off"),
+        ("", GZIP(b"1,2026-01-05")[:-2], FORM, 400, "cut off"),
         ("", CSV, {"Content-Encoding": "br"}, 415, "gzip"),
         ("", CSV, {"Content-Type": "multipart/form-data; boundary=x"}, 415, "--data-binary"),
     ],

@@ -231,6 +231,8 @@ def test_a_last_row_is_a_total_only_if_it_adds_up(send, last, count, refused):
         ("2025-04-01,Sales,\nday,who,n\n2025-03-03,A,1\n2025-03-04,B,2\n", "day who n", ["03|A|1", "04|B|2"], []),
         ("who,day,n\nA,2025-03-03,1\nA Total,,1\nB,2025-03-04,2\n", "who day n", ["A|03|1", "B|04|2"], []),
         ("who,n\nAnn,1\nBob,3\n,4\n", "who n", ["Ann|1", "Bob|3"], []),
+        ("who,n\nTotal,4\nAnn,1\nBob,3\n", "who n", ["Ann|1", "Bob|3"], []),
+        ("who,n\nTotal,5\nAnn,1\nBob,3\n", "who n", ["Total|5", "Ann|1", "Bob|3"], []),
         ("1::17::5\n2::18::5\n", "c1", ["1::17::5", "2::18::5"], []),
         ("ts,a\n2025-03-03,1,2,3\n", "ts a c3 c4", ["03|1|2|3"], []),
         ('[["t","n"],\n["2025-03-03","1"],\n["2025-03-04"],\n7]', "t n", ["03|1"], [3, 4]),

@@ -65,13 +65,16 @@ def are_labelled(rows: pa.Table) -> Mask:
 
 
 class Tail:
-    """Keeps the last records of the batches that it is shown."""
+    """Keeps the last records of the batches that it is shown, and the very first, which may be a total too."""
 
     def __init__(self, sheet: Sheet) -> None:
         self._sheet = sheet
         self._batches: deque[Decoded] = deque(maxlen=_MOST_LINES)
+        self._first: _Record | None = None
 
     def add(self, batch: Decoded) -> None:
+        if self._first is None and len(row := batch.rows.slice(0, 1)):
+            self._first = _Record(int(batch.row_lines[0]), _filled(list(row.to_pylist()[0].values())), row)
         last = np.arange(max(0, len(batch.rows) - _MOST_LINES), len(batch.rows))
         if len(last) == _MOST_LINES:
             self._batches.clear()
@@ -107,6 +110,9 @@ class Tail:
                 found[record.line] = _note(record.line, "a total", text)
             elif is_prose and is_narrow and (time or is_apart or width > 2):
                 found[record.line] = _note(record.line, "a footnote", text)
+        if time is None and (top := self._first) and _is_label(top.cells[:1]):
+            below = range(top.line + 1, min(found, default=records[-1].line + 1))
+            found |= {top.line: _note(top.line, "a total", " ".join(top.cells))} if self._adds_up(top, below) else {}
         return found
 
     def _records(self) -> list[_Record]:
@@ -120,17 +126,17 @@ class Tail:
             ]
         return sorted(records, key=lambda each: each.line)[-_MOST_LINES:]
 
-    def _adds_up(self, record: _Record) -> bool:
-        """Are most of its numbers the sums of those above? This reads the input once more."""
-        row = record.row
+    def _adds_up(self, record: _Record, lines: range | None = None) -> bool:
+        """Are most of its numbers the sums of those in these lines, or else above? This reads the input once more."""
+        row, lines = record.row, range(record.line) if lines is None else lines
         names = [name for name, [cell] in row.to_pydict().items() if kind_of(cell or "") == Kind.NUMBER] if row else []
         if row is None or not names:
             return False
         sums, count = dict.fromkeys([(name, mark) for name in names for mark in DECIMAL_MARKS], 0.0), 0
         for batch in self._sheet.batches():
-            above = batch.rows.filter(pa.array(batch.row_lines < record.line))
-            count += len(above)
-            sums = {key: total + _sum(above, *key) for key, total in sums.items()}
+            parts = batch.rows.filter(pa.array((batch.row_lines >= lines.start) & (batch.row_lines < lines.stop)))
+            count += len(parts)
+            sums = {key: total + _sum(parts, *key) for key, total in sums.items()}
         equal = {key[0] for key, total in sums.items() if total and math.isclose(total, _sum(row, *key), abs_tol=0.005)}
         return count > 1 and 2 * len(equal) >= len(names)
 
