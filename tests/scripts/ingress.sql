@@ -69,9 +69,9 @@ COPY market.trades FROM STDIN (COLOUR 'red')
 \end
 > ERROR option "colour" not recognized
 \send
-COPY market.trades FROM STDIN (FORMAT xml)
+COPY market.trades FROM STDIN (FORMAT yaml)
 \end
-> ERROR format "xml" not recognized
+> ERROR format "yaml" not recognized
 
 -- A first row of the columns' names says which is which.
 \send
