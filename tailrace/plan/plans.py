@@ -109,6 +109,8 @@ class PaneSpec:
     uses: Uses | None = field(default=None, compare=False, repr=False)
     time_column: str | None = None
     """If `reduce_sql` also reads STREAM_ORDER, the column to make it of."""
+    route: tuple[tuple[Column, str], ...] = ()
+    """The inputs by which rows go to partitions, each with the name of the key that it is. Without any, there is one."""
 
 
 StateSpec = BufferSpec | PaneSpec
@@ -213,6 +215,21 @@ class Strata:
 
 
 @dataclass(frozen=True)
+class Interleaved:
+    """A tick's rows are those that its SQL gives in each partition, put together in the `order` of these columns."""
+
+    order: tuple[tuple[int, Direction], ...]
+
+
+@dataclass(frozen=True)
+class Shortlisted:
+    """A tick's rows come from just the groups that lead in their own partition. Its `column` shows their `key`."""
+
+    column: int
+    key: str
+
+
+@dataclass(frozen=True)
 class Shared:
     """One plain time window or NOW, over state that the stream's queries share."""
 
@@ -224,6 +241,8 @@ class Shared:
     """Those that its SQL reads from TICKS."""
     copies: tuple[str, ...] = ()
     """If its SQL does nothing but pass on some columns of each tick's row: their names."""
+    in_partitions: Interleaved | Shortlisted | None = None
+    """What its SQL is good for in a partition of its panes. With None, those only merge each tick's partials."""
 
 
 @dataclass(frozen=True)
@@ -304,6 +323,9 @@ class Evaluation:
     leaves_ties_open: bool = False
     """DuckDB's sort orders them by all that a call holds, so each call gets one tick, with its rows in stream order."""
     can_fail: bool = True
+
+    def sql_for(self, tick_count: int) -> str:
+        return self.many_ticks_sql if tick_count != 1 and self.many_ticks_sql else self.one_tick_sql
 
     @property
     def calls(self) -> str:

@@ -4,12 +4,13 @@ They differ only in their predicates, windows and constants, and in where they s
 share a seat. Each seat's ticks are numbered after those of the seat before.
 """
 
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import groupby, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +18,9 @@ import pyarrow as pa
 
 from tailrace.duck.connection import Connection, conform
 from tailrace.engine.fanout import runs
+from tailrace.engine.shared.reading import Reading, by_lane
 from tailrace.engine.shared.router import Batch, Memo, Router, by_predicate
-from tailrace.engine.shared.window_state import PLACE, Spoiled, View, WindowState
+from tailrace.engine.shared.window_state import View, WindowState
 from tailrace.engine.streams.release import Behind, places_of
 from tailrace.engine.ticks.evaluation import MAX_CALL_ROWS, SEAT, Evaluated, Failed, Slices, Ticks, evaluate
 from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Emitted
@@ -27,11 +29,20 @@ from tailrace.model.errors import SqlError
 from tailrace.model.times import NO_TIME, Int64s, instants
 from tailrace.plan.plans import CAUSE, MET, ORDER, Emit, PaneSpec, QueryPlan, constant_name
 from tailrace.plan.predicates import Predicate
-from tailrace.state.arrays import distinct, run_starts, spread, stable_order, starts_run
+from tailrace.state.arrays import distinct, run_starts, spread, starts_run
 from tailrace.state.delta import Delta
 
 Results = Iterator[tuple[int, Evaluated | Emitted | Failed]]
 """Each with its seat. Rows that are not yet the query's output come as Evaluated."""
+Evaluator = Callable[[Ticks], Iterator[Evaluated | Failed]]
+
+
+class RemoteState(ABC):
+    """State whose rows are in other processes. Its views have only its faults."""
+
+    @abstractmethod
+    def evaluate(self, cohort: "Cohort", reading: Reading) -> Iterator[Evaluated | Failed]:
+        """Yield the ticks' results in order, and count their rows for the cohort."""
 
 
 class Seat(NamedTuple):
@@ -52,7 +63,7 @@ class Cohort:
         self.plan = plan
         self.router = Router(database, plan.settings.adaptive)
         self.rows_in = self.rows_out = 0
-        self._database = database
+        self.database = database
         self._schema = arrow_schema(plan.columns)
         self._has_lanes = isinstance(plan.shared.state, PaneSpec)
         read = plan.shared.state.columns if isinstance(plan.shared.state, PaneSpec) else plan.inputs[0].columns
@@ -79,8 +90,13 @@ class Cohort:
             ends = first_ends + spread(np.zeros_like(counts[run]), counts[run]) * advances
             marks = {ORDER: 2 * ends, CAUSE: np.zeros_like(ends), SEAT: seated}
             ticks = Ticks(np.arange(len(ends)), ends - visibles, ends, marks, constants=_constants(seats))
-            view = state.view(seats[run.start].lane, int(ticks.starts.min()), int(ends.max()))
-            yield from self._tick_in(view, ticks, lanes, first_rows, memo)
+            reading = Reading(ticks, lanes, first_rows)
+            parts = reading.by_first_row(state.view(seats[run.start].lane, *reading.span))
+            if isinstance(state, RemoteState):
+                yield from self._tick_remotely(state, reading, parts)
+                continue
+            for part, view in parts:
+                yield from self._tick_in(view, part, memo if part is reading else {})
 
     def tick_on_rows(self, rows: pa.Table, seats: Sequence[Seat], memo: Memo, behind: Behind) -> Results:
         """Each row that satisfies a seat's predicate is a tick of it."""
@@ -121,35 +137,23 @@ class Cohort:
 
     @cached_property
     def _tester(self) -> Router:
-        return Router(self._database.another(), self.plan.settings.adaptive)
+        return Router(self.database.another(), self.plan.settings.adaptive)
 
-    def _tick_in(self, view: View, ticks: Ticks, lanes: Int64s, first_rows: Int64s, memo: Memo) -> Results:
-        """A query sees no row before its first. Those can be cut off a window, unless some rows were behind."""
-        if first_rows.any() and (view.faults or not view.has_rising_cqseqs):
-            # Queries that see all rows share a call.
-            least = min([view.least_cqseq, *(cqseq for _, _, cqseq in view.faults)])
-            first_rows = np.where(first_rows <= least, 0, first_rows)
-            for first_row in distinct(first_rows).tolist():
-                own = np.flatnonzero(first_rows == first_row)
-                yield from self._tick_in(view.since(first_row), ticks.picked(own), lanes[own], 0 * own, {})
-            return
-        rows, count = view.rows.select(self._names), len(view.rows)
-        first = np.maximum(
-            view.count_below(PLACE, ticks.starts), view.count_below(CQSEQ, first_rows) if first_rows.any() else 0
-        )
-        after = np.maximum(view.count_below(PLACE, ticks.ends), first)
+    def _tick_remotely(self, state: RemoteState, reading: Reading, parts: Iterable[tuple[Reading, View]]) -> Results:
+        errors = {int(part.ticks.numbers[at]): e for part, view in parts for at, e in part.errors(view.faults).items()}
+        return self._in_order(reading.ticks, errors, lambda good: state.evaluate(self, reading.picked(good.numbers)))
+
+    def _tick_in(self, view: View, reading: Reading, memo: Memo) -> Results:
+        held, count = reading.held(view, self._names), len(view.rows)
         if self._has_lanes or self.router.passes_all or not count:
-            held = Slices(rows, first, after)
-            if view.lanes is not None:
-                order = stable_order(view.lanes)
-                held = _by_lane(rows, view.lanes[order] * count + order, lanes, first, after)
-            yield from self._evaluate(ticks, held, _errors(view.faults, ticks, lanes, first_rows))
+            yield from self._evaluate(reading.ticks, held, reading.errors(view.faults))
             return
+        first, after, lanes = held.first, held.after, reading.lanes
         for predicates, keys, at_fault in self._routed(view.rows, distinct(np.append(first, after)), memo):
             own = np.flatnonzero((lanes >= predicates.start) & (lanes < predicates.stop))
             faults = {(key // count, *view.marks_of(key % count)): error for key, error in at_fault.items()}
-            some, held = ticks.picked(own), _by_lane(rows, keys, lanes[own], first[own], after[own])
-            yield from self._evaluate(some, held, _errors(faults, some, lanes[own], first_rows[own]))
+            some, passing = reading.picked(own), by_lane(held.rows, keys, lanes[own], first[own], after[own])
+            yield from self._evaluate(some.ticks, passing, some.errors(faults))
 
     def _routed(
         self, rows: pa.Table, units: Int64s | None, memo: Memo
@@ -168,6 +172,15 @@ class Cohort:
         yield from ((predicates, keys, faults) for predicates, keys in by_predicate(routed, rows.num_rows))
 
     def _evaluate(self, ticks: Ticks, held: Slices, errors: dict[int, SqlError]) -> Results:
+        def evaluator(good: Ticks) -> Iterator[Evaluated | Failed]:
+            own = replace(held, first=held.first[good.numbers], after=held.after[good.numbers]) if errors else held
+            self.rows_in += int((own.after - own.first).sum())
+            for call in replace(good, holdings=(own,)).calls():
+                yield from evaluate(self.plan, call, self.database)
+
+        return self._in_order(ticks, errors, evaluator)
+
+    def _in_order(self, ticks: Ticks, errors: dict[int, SqlError], evaluator: Evaluator) -> Results:
         """`errors` are by index, of the ticks that are known to fail. Each seat's results come in its ticks' order."""
         ticks = replace(ticks, numbers=np.arange(len(ticks)))
         # The ticks of a stretch have one seat, and are all good or all known to fail.
@@ -179,16 +192,13 @@ class Cohort:
             stretches = np.cumsum(starts_run(seats) | starts_run(is_good), dtype=np.int64)
             reported = ~is_good & (ticks.numbers - run_starts(stretches) < MAX_REPORTED_TICKS)
             failures.extend(Failed(int(ticks.ends[i]), errors[i], i) for i in np.flatnonzero(reported).tolist())
-            good = np.flatnonzero(is_good)
-            ticks, held = ticks.picked(good), replace(held, first=held.first[good], after=held.after[good])
-        self.rows_in += int((held.after - held.first).sum())
-        for call in replace(ticks, holdings=(held,)).calls():
-            for whole in evaluate(self.plan, call, self._database):
-                parts = [(whole.number, whole)] if isinstance(whole, Failed) else self._cut(whole, stretches)
-                for number, result in parts:
-                    while failures and failures[0].number < number:
-                        yield int(seats[failures[0].number]), failures.popleft()
-                    yield int(seats[number]), result
+            ticks = ticks.picked(np.flatnonzero(is_good))
+        for whole in evaluator(ticks) if len(ticks) else ():
+            parts = [(whole.number, whole)] if isinstance(whole, Failed) else self._cut(whole, stretches)
+            for number, result in parts:
+                while failures and failures[0].number < number:
+                    yield int(seats[failures[0].number]), failures.popleft()
+                yield int(seats[number]), result
         yield from ((int(seats[each.number]), each) for each in failures)
 
     def _cut(self, whole: Evaluated, stretches: Int64s) -> Iterator[tuple[int, Evaluated | Emitted]]:
@@ -213,22 +223,3 @@ class Cohort:
 def _constants(seats: Sequence[Seat]) -> dict[str, pa.Array]:
     columns = zip(*(each.constants for each in seats), strict=True)
     return {constant_name(index): pa.array(texts, pa.string()) for index, texts in enumerate(columns)}
-
-
-def _by_lane(rows: pa.Table, keys: Int64s, lanes: Int64s, first: Int64s, after: Int64s) -> Slices:
-    """`keys` are the sorted numbers `lane * row_count + row`. A tick holds its lane's rows in [first, after)."""
-    count = max(rows.num_rows, 1)
-    first, after = np.searchsorted(keys, (lanes * count + first, lanes * count + after))
-    return Slices(rows, first, after, keys % count)
-
-
-def _errors(faults: Mapping[Spoiled, SqlError], ticks: Ticks, lanes: Int64s, first_rows: Int64s) -> dict[int, SqlError]:
-    """Return, by index, the first error in each tick's window."""
-    errors: dict[int, SqlError] = {}
-    for lane, group in groupby(sorted(faults), lambda spoiled: spoiled[0]):
-        spoiled, own = list(group), np.flatnonzero(lanes == lane)
-        _, places, cqseqs = np.array(spoiled).T
-        first = np.maximum(np.searchsorted(places, ticks.starts[own]), np.searchsorted(cqseqs, first_rows[own]))
-        hit = first < np.searchsorted(places, ticks.ends[own])
-        errors |= {tick: faults[spoiled[at]] for tick, at in zip(own[hit].tolist(), first[hit].tolist(), strict=True)}
-    return errors

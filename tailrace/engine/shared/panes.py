@@ -16,24 +16,20 @@ import pyarrow as pa
 from tailrace.duck.connection import Connection, conform
 from tailrace.engine.fanout import Fanout, runs
 from tailrace.engine.halving import parts_and_errors
+from tailrace.engine.shared.pane_intake import PaneIntake, pane_of, whole_panes
 from tailrace.engine.shared.pane_store import LANE, PaneStore, Pieces
 from tailrace.engine.shared.predicate_index import PredicateIndex
-from tailrace.engine.shared.router import MAX_PAIRS, Batch, Memo, Router, picked
+from tailrace.engine.shared.router import MAX_PAIRS, Batch, Router, picked
 from tailrace.engine.shared.window_state import PLACE, View
 from tailrace.engine.streams.order import with_stream_order
-from tailrace.engine.streams.release import Release
 from tailrace.model.definitions import CQSEQ, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import Int64s, instants
 from tailrace.plan.plans import GROUP, ROWS, LaneKey, PaneGrid, PaneSpec
-from tailrace.state import stateful
 from tailrace.state.arrays import NONE, distinct, is_sorted, stable_order, starts_run
 
-# Each DuckDB call has a fixed cost, so rows gather until a tick needs them or they reach one of these limits.
-_REDUCE_AT_ROWS, _REDUCE_AT_PARTS = 131_072, 256
 # A merge that only saves work for a later one does not pay for fewer rows.
 _WORTH_A_MERGE = 8192
-_FIRST_PATIENCE = 0.002
 _FAULTS = pa.schema(
     [*((c.name, pa.int64()) for c in (LANE, PLACE, CQSEQ)), ("state", pa.string()), ("message", pa.string())]
 )
@@ -77,11 +73,15 @@ class _Reducer:
         is_new, size = starts_run(pieces.places), int(pieces.owners.max(initial=0)) + 1
         groups = (np.cumsum(is_new) - 1) * size + pieces.owners
         try:
-            rows, groups = self._call(self._merging, self._spec.merge_sql, _with_groups(pieces.rows, groups))
+            rows, groups = self.merge(_with_groups(pieces.rows, groups))
         except SqlError:
             # A sum overflowed. The ticks that read these pieces will meet that too, and report it.
             return pieces
         return Pieces(rows, pieces.places[is_new][groups // size], groups % size)
+
+    def merge(self, partials: pa.Table) -> tuple[pa.Table, Int64s]:
+        """Return one row for each GROUP and key, in order of GROUP, and those groups."""
+        return self._call(self._merging, self._spec.merge_sql, partials)
 
     def _call(self, database: Connection, sql: str, rows: pa.Table) -> tuple[pa.Table, Int64s]:
         """Sorting here is cheaper than ORDER BY."""
@@ -92,18 +92,15 @@ class _Reducer:
         return result.remove_column(0), groups
 
 
-class Panes:
+class Panes(PaneIntake):
     def __init__(self, spec: PaneSpec, database: Connection) -> None:
-        self._spec = spec
-        self._reducer = _Reducer(spec, database.another(spec.zone))
+        super().__init__(spec)
+        self.reducer = _Reducer(spec, database.another(spec.zone))
         self.router = Router(database.another(spec.zone), spec.adaptive)
         self.stores: dict[PaneGrid, PaneStore] = {}
-        self._keys: dict[int, LaneKey] = {}
-        self._is_served = self.is_changing = False
+        self._is_served = False
         self._ways: tuple[PredicateIndex, dict[PaneGrid, _Ways]] | None = None
-        self._waiting: list[tuple[pa.Table, Int64s]] = []
-        self._memo: Memo = {}
-        self._first_row = self._waiting_rows = self._times_prepared = self.rows_in = self.rows_out = 0
+        self.rows_in = self.rows_out = 0
 
     @property
     def nbytes(self) -> int:
@@ -113,24 +110,16 @@ class Panes:
     def memory_bytes(self) -> int:
         return sum(store.rows.memory_bytes for store in self.stores.values())
 
-    @property
-    def patience(self) -> float | None:
-        """After how many quiet seconds to `prepare`. It doubles each time, as a steady feed gains nothing by that."""
-        return _FIRST_PATIENCE * (1 << min(self._times_prepared, 16)) if self._waiting else None
-
-    def prepare(self) -> None:
-        self._times_prepared += 1
-        self._reduce_waiting()
-
     def open(self, lane: int, key: LaneKey) -> None:
-        self._reduce_waiting()
-        self._keys[lane], self._is_served = key, False
+        super().open(lane, key)
+        self._is_served = False
         if key.grid not in self.stores:
-            self.stores[key.grid] = PaneStore(self._spec.columns, self._reducer.merged)
+            self.stores[key.grid] = PaneStore(self._spec.columns, self.reducer.merged)
         self.stores[key.grid].lanes.add(lane)
 
     def close(self, lane: int) -> None:
-        store = self.stores[grid := self._keys.pop(lane).grid]
+        store = self.stores[grid := self.keys[lane].grid]
+        super().close(lane)
         store.lanes.remove(lane)
         self._is_served = False
         if store.lanes:
@@ -138,39 +127,14 @@ class Panes:
         else:
             del self.stores[grid]
 
-    def admit_query(self, first_row: int) -> None:
-        if first_row > self._first_row:
-            self._reduce_waiting()
-            self._first_row = first_row
-
-    def add(self, release: Release) -> None:
-        self._memo = release.memo
-        if count := release.rows.num_rows:
-            self._serve()
-            self._waiting.append((release.rows.select(self._names), release.places))
-            self._waiting_rows += count
-        if self._waiting_rows >= _REDUCE_AT_ROWS or len(self._waiting) >= _REDUCE_AT_PARTS:
-            self._reduce_waiting()
-
-    def insert(self, rows: pa.Table, places: Int64s) -> None:
-        self._reduce_waiting()
-        self.add(Release(rows, places, 0, None))
-        self._reduce_waiting()
-
-    def around(self, low: int, high: int) -> tuple[int, int]:
-        edges = [_whole_panes(low, high, grid) for grid in self.stores]
-        return min(low for low, _ in edges), max(high for _, high in edges)
-
-    def splice(self, other: Self, low: int, high: int) -> None:
+    def splice(self, other: "Panes", low: int, high: int) -> None:
         self._reduce_waiting()
         other._reduce_waiting()
         for grid, store in self.stores.items():
-            store.splice(other.stores[grid], *_whole_panes(low, high, grid))
+            store.splice(other.stores[grid], *whole_panes(low, high, grid))
 
     def view(self, lane: int, start: int, end: int) -> View:
-        self._times_prepared = 0
-        if self._waiting and self._waiting[0][1][0] < end:
-            self._reduce_waiting()
+        self._reduce_before(end)
         return self._store_of(lane).view(start, end)
 
     def bytes_from(self, lane: int, place: int) -> int:
@@ -185,14 +149,13 @@ class Panes:
         own.stores, own._waiting = {grid: each.frozen() for grid, each in self.stores.items()}, list(self._waiting)
         return own
 
-    def adopt(self, lane: int, other: Self, its_lane: int) -> None:
+    def adopt(self, lane: int, other: "Panes", its_lane: int) -> None:
         self._reduce_waiting()
         self._store_of(lane).remove(lane)
         self.restore(other.save({its_lane}), {lane: its_lane})
 
     def save(self, lanes: set[int]) -> dict[str, pa.Table]:
-        """Rows that wait are saved as they are, since reducing them may take any time."""
-        stores, tables = self.stores.values(), dict(stateful.save(self._first_row, "first row"))
+        stores, tables = self.stores.values(), self._save_intake()
         for number, store in enumerate(each for each in stores if each.lanes & lanes):
             tables |= store.save(f"partials/{number}")
         faults = [
@@ -201,14 +164,10 @@ class Panes:
             for spoiled, error in store.faults.items()
             if spoiled[0] in lanes
         ]
-        saved = tables | {"faults": pa.Table.from_pylist(faults, _FAULTS)}
-        if self._waiting:
-            waiting, places = self._all_waiting()
-            saved["waiting"] = waiting.append_column(PLACE.name, pa.array(places))
-        return saved
+        return tables | {"faults": pa.Table.from_pylist(faults, _FAULTS)}
 
     def restore(self, saved: dict[str, pa.Table], lanes: Mapping[int, int]) -> None:
-        self._first_row = max(self._first_row, stateful.restore(0, saved, "first row"))
+        self._restore_intake(saved)
         paths = [name.removesuffix("/lanes") for name in saved if name.endswith("/lanes")]
         for store in self.stores.values():
             pairs = np.array([(lanes[lane], lane) for lane in store.lanes & lanes.keys()], np.int64).reshape(-1, 2)
@@ -217,37 +176,22 @@ class Panes:
             for was, place, cqseq, state, message in (fault.values() for fault in saved["faults"].to_pylist()):
                 for lane in pairs[pairs[:, 0] == was, 1].tolist():
                     store.faults[lane, place, cqseq] = SqlError(SqlState(state), message)
-        if (waiting := saved.get("waiting")) is not None:
-            self._waiting.append((waiting.drop_columns(PLACE.name), instants(waiting[PLACE.name])))
-            self._waiting_rows += len(waiting)
 
     def _store_of(self, lane: int) -> PaneStore:
-        return self.stores[self._keys[lane].grid]
+        return self.stores[self.keys[lane].grid]
 
     def _serve(self) -> None:
         if not self._is_served:
-            self._numbers = {each: i for i, each in enumerate({key.predicate: 0 for key in self._keys.values()})}
-            read = (*self._spec.inputs, *(column for each in self._numbers for column in each.reads), CQSEQ)
-            self._names = list({column.name: 0 for column in read})
+            self._numbers = {each: i for i, each in enumerate({key.predicate: 0 for key in self.keys.values()})}
             self.router.serve(list(self._numbers))
             self._is_served = True
 
-    def _all_waiting(self) -> tuple[pa.Table, Int64s]:
-        names = self._waiting[-1][0].column_names
-        rows = pa.concat_tables([each.select(names) for each, _ in self._waiting])
-        places = np.concatenate([each for _, each in self._waiting]) if len(self._waiting) > 1 else self._waiting[0][1]
-        return rows, places
-
-    def _reduce_waiting(self) -> None:
-        if not self._waiting:
-            return
+    def _reduce(self, rows: pa.Table, places: Int64s) -> None:
         self._serve()
-        rows, places = self._all_waiting()
-        self._waiting, self._waiting_rows, self.is_changing = [], 0, True
         newest = {store: store.rows.last_key for store in self.stores.values()}
-        starts = distinct(np.concatenate([_pane_starts(places, grid) for grid in self.stores]))
+        starts = self._slice_starts(places)
         for index, grouped, errors in self._grouped(rows, starts):
-            partials, groups, more = self._reducer.reduce(grouped)
+            partials, groups, more = self.reducer.reduce(grouped)
             slices, cells = np.divmod(groups, index.cell_count)
             self._spread(index, Pieces(partials, places[starts][slices], cells))
             for group, error in (more | errors).items():
@@ -255,7 +199,10 @@ class Panes:
             self.rows_in += grouped.num_rows
         for store, place in newest.items():
             store.merge_newest_pane(place)
-        self.is_changing = False
+
+    def _slice_starts(self, places: Int64s) -> Int64s:
+        """Return the first row of each slice of time that no lane's panes cut."""
+        return distinct(np.concatenate([_pane_starts(places, grid) for grid in self.stores]))
 
     def _grouped(
         self, rows: pa.Table, starts: Int64s
@@ -282,21 +229,21 @@ class Panes:
     def _spread(self, index: PredicateIndex, fragments: Pieces) -> None:
         slice_count = np.count_nonzero(starts_run(fragments.places))
         for grid, ways in self._ways_of(index).items():
-            pieces = Pieces(fragments.rows, _pane_of(fragments.places, grid), fragments.owners)
+            pieces = Pieces(fragments.rows, pane_of(fragments.places, grid), fragments.owners)
             is_coarser = bool(np.count_nonzero(starts_run(pieces.places)) < slice_count)
             if is_coarser and ways.converges and len(pieces.places) > _WORTH_A_MERGE:
-                pieces = self._reducer.merged(pieces)
+                pieces = self.reducer.merged(pieces)
             for at_nodes in _followed(pieces, ways.nodes):
                 pays = ways.nodes.converges and ways.lanes.widest > 1 and len(at_nodes.places) > _WORTH_A_MERGE
-                for at_lanes in _followed(self._reducer.merged(at_nodes) if pays else at_nodes, ways.lanes):
-                    done = self._reducer.merged(at_lanes) if is_coarser or ways.converges else at_lanes
+                for at_lanes in _followed(self.reducer.merged(at_nodes) if pays else at_nodes, ways.lanes):
+                    done = self.reducer.merged(at_lanes) if is_coarser or ways.converges else at_lanes
                     self.stores[grid].append(done, self._first_row)
                     self.rows_out += len(done.places)
 
     def _note_fault(self, index: PredicateIndex, place: int, cell: int, error: SqlError) -> None:
         for grid, ways in self._ways_of(index).items():
             for lane in ways.lanes.follow(ways.nodes.follow(np.array([cell]))[1])[1].tolist():
-                pane = int(_pane_of(np.array(place), grid))
+                pane = int(pane_of(np.array(place), grid))
                 self.stores[grid].faults.setdefault((lane, pane, self._first_row), error)
 
     def _ways_of(self, index: PredicateIndex) -> dict[PaneGrid, _Ways]:
@@ -304,7 +251,7 @@ class Panes:
             self._ways = index, {}
             for grid, store in self.stores.items():
                 lanes = np.array(list(store.lanes))
-                numbers = np.array([self._numbers[self._keys[lane].predicate] for lane in store.lanes])
+                numbers = np.array([self._numbers[self.keys[lane].predicate] for lane in store.lanes])
                 which, lanes = Fanout(numbers, lanes, index.predicate_count).follow(index.owners.targets)
                 owners = Fanout(index.owners.sources[which], lanes, index.owners.size)
                 is_used = owners.counts[index.nodes.targets] > 0
@@ -324,18 +271,9 @@ def _followed(pieces: Pieces, way: Fanout) -> Iterator[Pieces]:
             yield Pieces(picked(pieces.rows, which), pieces.places[which], owners)
 
 
-def _pane_of(places: Int64s, grid: PaneGrid) -> Int64s:
-    return places - (places - grid.phase) % grid.width
-
-
-def _whole_panes(low: int, high: int, grid: PaneGrid) -> tuple[int, int]:
-    first, last = _pane_of(np.array([low, high - 1]), grid).tolist()
-    return first, last + grid.width
-
-
 def _pane_starts(places: Int64s, grid: PaneGrid) -> Int64s:
     """Return the index of each pane's first row, perhaps more than once."""
-    first, last = _pane_of(places[[0, -1]], grid).tolist()
+    first, last = pane_of(places[[0, -1]], grid).tolist()
     if (last - first) // grid.width > len(places) // 16:
-        return np.flatnonzero(starts_run(_pane_of(places, grid)))
+        return np.flatnonzero(starts_run(pane_of(places, grid)))
     return np.searchsorted(places, np.arange(first, last + 1, grid.width))

@@ -164,8 +164,7 @@ def evaluate(plan: QueryPlan, ticks: Ticks, database: Connection) -> Iterator[Ev
 
 
 def _call(plan: QueryPlan, ticks: Ticks, database: Connection) -> Evaluated:
-    one, many = plan.evaluation.one_tick_sql, plan.evaluation.many_ticks_sql
-    sql = many if len(ticks) != 1 and many else one
+    sql = plan.evaluation.sql_for(len(ticks))
     inputs = ticks.inputs(sql, plan.time_type.arrow)
     run = database.query_again
     if plan.evaluation.leaves_ties_open:

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from tailrace.cluster.panes.partitioned import new_panes
+from tailrace.cluster.pool import Pool
 from tailrace.duck.connection import Connection
 from tailrace.engine.shared.panes import Panes
 from tailrace.engine.shared.shared_query import SharedQuery
@@ -35,15 +37,17 @@ class Lane:
 
 
 class SharedWindowState(StateHolder):
-    """It has the stream's rows as far as it was `fed`."""
+    """It has the stream's rows as far as it was `fed`. With a `pool`, its panes may be partitioned."""
 
-    def __init__(self, source: Source, spec: StateSpec, database: Connection, fed: Offset) -> None:
+    def __init__(
+        self, source: Source, spec: StateSpec, database: Connection, fed: Offset, pool: Pool | None = None
+    ) -> None:
         self.sources = [source]
         self._fed = fed
         self.spec = spec
         self.lanes: dict[LaneKey, Lane] = {}
         self._database = database
-        self.state, _ = self.blank_state([])
+        self.state = self._new_state(pool)
         self._free_numbers: list[int] = []
         self._first_rows: list[int] = []
         self.usage = Usage()
@@ -58,11 +62,16 @@ class SharedWindowState(StateHolder):
 
     def blank_state(self, keys: Iterable[LaneKey]) -> tuple[WindowState, list[int]]:
         """Return empty state with these of its lanes, and their numbers, which are the same there."""
-        state: WindowState = Panes(self.spec, self._database) if isinstance(self.spec, PaneSpec) else Buffer(self.spec)
+        state = self._new_state(None)
         numbers = {self.lanes[key].number: key for key in keys}
         for number, key in numbers.items():
             state.open(number, key)
         return state, list(numbers)
+
+    def _new_state(self, pool: Pool | None) -> WindowState:
+        if isinstance(self.spec, PaneSpec):
+            return new_panes(self.spec, self._database, pool, f"panes of {self.sources[0].stream.name}")
+        return Buffer(self.spec)
 
     def reach_of(self, key: LaneKey) -> int:
         return self.lanes[key].reach if key in self.lanes else FOREVER

@@ -225,7 +225,7 @@ class SharedTask(Task):
     def _new_state(self, fed: Offset) -> SharedWindowState:
         spec = self.query.plan.shared.state
         assert spec
-        return SharedWindowState(self._stream, spec, self._services.connect_privately(), fed)
+        return SharedWindowState(self._stream, spec, self._services.connect_privately(), fed, self._services.pool)
 
     def _take_lane_from(self, state: SharedWindowState | None, fed: Offset) -> None:
         if state:

@@ -10,6 +10,7 @@ from tailrace.sql.lowering import own_windows, probes, shared_state
 from tailrace.sql.lowering.circuits import as_circuit
 from tailrace.sql.lowering.framing import evaluation_of, framed
 from tailrace.sql.lowering.lowered import LogicalQuery, Lowered
+from tailrace.sql.lowering.pane_partitions import in_partitions
 
 LOWERINGS: tuple[Callable[[LogicalQuery], Lowered | None], ...] = (
     shared_state.row_by_row,
@@ -30,6 +31,8 @@ def lower(query: LogicalQuery, columns: Sequence[Column] | None = None, stamp: S
     tick_sql = framed(query, lowered, columns)
     evaluation = evaluation_of(tick_sql, columns)
     strategy = _fitted(lowered, tick_sql.constants, columns, stamp)
+    if isinstance(strategy, Shared) and evaluation.many_ticks_sql:
+        strategy = replace(strategy, in_partitions=in_partitions(tick_sql, strategy, columns))
     if isinstance(strategy, Whole) and (incremental := as_circuit(tick_sql, evaluation, columns)):
         strategy = replace(incremental, shares_windows=strategy.shares_windows)
     identity = range(len(columns), len(columns) + len(tick_sql.hidden)) if query.root.is_row_wise else ()

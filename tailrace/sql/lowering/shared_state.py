@@ -12,6 +12,7 @@ from tailrace.sql.bound import clauses, failing, trees
 from tailrace.sql.lowering.lowered import Form, LogicalQuery, Lowered, columns_in_view, input_for
 from tailrace.sql.lowering.splitting import split_into_panes
 from tailrace.sql.lowering.tick_sql import sees_bounds
+from tailrace.sql.rules.ordering import leaves_ties_open
 from tailrace.sql.rules.predicates import as_predicate, is_own
 
 
@@ -37,7 +38,9 @@ def into_panes(query: LogicalQuery) -> Lowered | None:
     spec = input_for([window], syntax)
     if (panes := split_into_panes(syntax)) is None:
         return None
-    state = replace(panes, zone=query.settings.zone, adaptive=query.settings.adaptive)
+    # Ties that are left open fall by the order of the partials, which partitions would change.
+    route = () if leaves_ties_open(syntax) else panes.route
+    state = replace(panes, zone=query.settings.zone, adaptive=query.settings.adaptive, route=route)
     strategy = Shared(state, as_predicate(routed, window.input, query.settings.zone))
     return Lowered(strategy, syntax, (spec,), query.input_numbers, routed=routed)
 

@@ -33,7 +33,7 @@ def split_into_groups(tree: exp.Expr, window: Window, whole: bool, stays_mergeab
     try:
         select, partials = _split(tree, whole, stays_mergeable)
         # A group's rows must leave in the order that they came, which they do only within one partition.
-        if window.needs_keys and not set(window.partition) <= partials.key_columns:
+        if window.needs_keys and not set(window.partition) <= partials.key_columns.keys():
             return None
         ungrouped = not select.args.get("group")
         if whole:

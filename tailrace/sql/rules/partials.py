@@ -97,8 +97,8 @@ class Partials:
         self._is_doubtful = False
         self._read: set[str] = set()
         self.keys: dict[str, Column] = {}
-        self.key_columns: set[str] = set()
-        """The stream's columns that are keys as they stand."""
+        self.key_columns: dict[str, str] = {}
+        """The stream's columns that are keys as they stand, with the names of those keys."""
         self.filters: list[str] = []
         self.may_fail = False
 
@@ -121,12 +121,13 @@ class Partials:
         self.filters.append(f"({self._pushed(condition)})")
 
     def key(self, node: exp.Expr) -> Column:
-        if isinstance(node, exp.Column):
-            self.key_columns.add(node.name)
         self.may_fail |= failing.can_raise(node)
-        return self.keys.setdefault(
+        key = self.keys.setdefault(
             self._pushed(node), Column(f"#key{len(self.keys)}", _storable(printing.type_of(node)))
         )
+        if isinstance(node, exp.Column):
+            self.key_columns[node.name] = key.name
+        return key
 
     def aggregate(self, whole_call: exp.Expr) -> exp.Expr:
         """Return how to get a call, which may have a FILTER, from the partials."""
@@ -188,13 +189,15 @@ class Partials:
             for each, column in self._partials.items()
         ]
         group, group_by = identifier(GROUP), f"GROUP BY {', '.join(str(i + 1) for i in range(len(keys) + 1))}"
+        inputs = tuple(column for column in (*stream.columns, CQSEQ) if column.name in self._read)
         return PaneSpec(
-            tuple(column for column in (*stream.columns, CQSEQ) if column.name in self._read),
+            inputs,
             (*self.keys.values(), *self.columns),
             f"SELECT {', '.join([group, *self.keys, *reduced])} {self._from_where(GROUP)} {group_by}",
             f"SELECT {', '.join([group, *keys, *merged])} FROM {identifier(ROWS)} {group_by}",
             uses=self._used,
             time_column=time_column,
+            route=tuple((each, self.key_columns[each.name]) for each in inputs if each.name in self.key_columns),
         )
 
     def grouping(self, has_empty_group: bool = False, in_order: bool = True) -> Grouping:
