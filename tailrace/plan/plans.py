@@ -110,7 +110,7 @@ class PaneSpec:
     time_column: str | None = None
     """If `reduce_sql` also reads STREAM_ORDER, the column to make it of."""
     route: tuple[tuple[Column, str], ...] = ()
-    """The inputs by which rows go to partitions, each with the name of the key that it is. Without any, there is one."""
+    """The inputs by which rows go to partitions, each with its key's name. With none, it is not partitioned."""
 
 
 StateSpec = BufferSpec | PaneSpec

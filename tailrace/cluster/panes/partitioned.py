@@ -1,7 +1,7 @@
 """Panes whose partials are in workers.
 
-All else stays here as in any panes: the lanes, the rows that wait, and the faults. So a row that closes no window calls no
-worker, and a window fails with the error that it would have with one worker.
+All else stays here as in any panes: the lanes, the rows that wait, and the faults. So a row that closes no window
+waits for no worker, and a window fails with the error that it would have with one worker.
 """
 
 from collections.abc import Iterator, Mapping
@@ -43,7 +43,7 @@ def new_panes(spec: PaneSpec, database: Connection, pool: Pool | None, name: str
 
 
 class PartitionedPanes(GatheringPanes, RemoteState):
-    """Its own stores have partials only for a moment, on their way from a snapshot or from plain panes to the workers."""
+    """Its own stores have partials only on their way from a snapshot, or from plain panes, to the workers."""
 
     def __init__(self, spec: PaneSpec, database: Connection, pool: Pool, name: str) -> None:
         super().__init__(spec, database)
@@ -122,7 +122,7 @@ class PartitionedPanes(GatheringPanes, RemoteState):
     def frozen(self) -> Self:
         own = super().frozen()
         own._lineages, own._is_frozen = self._partitions.lineages, True
-        own._closed, own._opened = list(self._closed), dict(self._opened)
+        own.keys, own._closed, own._opened = dict(self.keys), list(self._closed), dict(self._opened)
         vars(own).pop("_partitions", None)
         return own
 

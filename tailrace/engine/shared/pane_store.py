@@ -57,7 +57,7 @@ class PaneStore:
 
     def frozen(self) -> "PaneStore":
         own = copy(self)
-        own.rows, own.faults = copy(self.rows), dict(self.faults)
+        own.rows, own.faults, own.lanes = copy(self.rows), dict(self.faults), set(self.lanes)
         return own
 
     def append(self, pieces: Pieces, cqseqs: Int64s | int) -> None:

@@ -37,17 +37,23 @@ class Lane:
 
 
 class SharedWindowState(StateHolder):
-    """It has the stream's rows as far as it was `fed`. With a `pool`, its panes may be partitioned."""
+    """It has the stream's rows as far as it was `fed`. With a `pool`, its panes may be partitioned, under a `name`."""
 
     def __init__(
-        self, source: Source, spec: StateSpec, database: Connection, fed: Offset, pool: Pool | None = None
+        self,
+        source: Source,
+        spec: StateSpec,
+        database: Connection,
+        fed: Offset,
+        pool: Pool | None = None,
+        name: str = "",
     ) -> None:
         self.sources = [source]
         self._fed = fed
         self.spec = spec
         self.lanes: dict[LaneKey, Lane] = {}
         self._database = database
-        self.state = self._new_state(pool)
+        self.state = self._new_state(pool, name)
         self._free_numbers: list[int] = []
         self._first_rows: list[int] = []
         self.usage = Usage()
@@ -62,15 +68,15 @@ class SharedWindowState(StateHolder):
 
     def blank_state(self, keys: Iterable[LaneKey]) -> tuple[WindowState, list[int]]:
         """Return empty state with these of its lanes, and their numbers, which are the same there."""
-        state = self._new_state(None)
+        state = self._new_state()
         numbers = {self.lanes[key].number: key for key in keys}
         for number, key in numbers.items():
             state.open(number, key)
         return state, list(numbers)
 
-    def _new_state(self, pool: Pool | None) -> WindowState:
+    def _new_state(self, pool: Pool | None = None, name: str = "") -> WindowState:
         if isinstance(self.spec, PaneSpec):
-            return new_panes(self.spec, self._database, pool, f"panes of {self.sources[0].stream.name}")
+            return new_panes(self.spec, self._database, pool, name)
         return Buffer(self.spec)
 
     def reach_of(self, key: LaneKey) -> int:

@@ -225,7 +225,8 @@ class SharedTask(Task):
     def _new_state(self, fed: Offset) -> SharedWindowState:
         spec = self.query.plan.shared.state
         assert spec
-        return SharedWindowState(self._stream, spec, self._services.connect_privately(), fed, self._services.pool)
+        services, name = self._services, f"panes of {self._stream.stream.name}"
+        return SharedWindowState(self._stream, spec, services.connect_privately(), fed, services.pool, name)
 
     def _take_lane_from(self, state: SharedWindowState | None, fed: Offset) -> None:
         if state:
