@@ -22,8 +22,10 @@ from tailrace.plan.plans import (
     Emit,
     Groups,
     Incremental,
+    Interleaved,
     PaneSpec,
     Probing,
+    QueryPlan,
     Shared,
     Whole,
 )
@@ -110,12 +112,18 @@ class _Explainer:
     def _shared_window(self, node: Window) -> Iterator[str]:
         plan, until = self._plan, f"until their last window closes{_shared(self._sharing.state)}"
         yield node.describe(_show)
-        if isinstance(plan.shared.state, PaneSpec):
+        spec, count = plan.shared.state, self._sharing.partitions
+        is_partitioned = count > 1 and isinstance(spec, PaneSpec) and bool(spec.route)
+        if count > 1:
+            yield f"Gather: {_gathered(plan.shared)}" if is_partitioned else f"One worker: {_why_whole(plan)}"
+        if isinstance(spec, PaneSpec):
             yield f"Panes of {format_duration(plan.lane.grid.width)}: keeps partial aggregates {until}"
         if plan.shared.predicate.conjuncts:
             routed = all_of(self._planned.routed, _show)
             yield f"Filter by the stream's predicate index: {routed}{_shared(self._sharing.filter)}"
-        if isinstance(plan.shared.state, BufferSpec):
+        if is_partitioned and isinstance(spec, PaneSpec):
+            yield f"Exchange into {count} partitions: by {', '.join(column.name for column, _ in spec.route)}"
+        if isinstance(spec, BufferSpec):
             yield f"Buffer: keeps rows {until}"
 
     def _own_window(self, node: Window) -> Iterator[str]:
@@ -150,6 +158,21 @@ class _Explainer:
         number = self._planned.input_numbers[scan.alias]
         if any(lookup.target == number for probe in self._plan.probes for lookup in probe.lookups):
             yield "Index: keeps each row's join key for as long as the row"
+
+
+def _gathered(strategy: Shared) -> str:
+    if isinstance(strategy.in_partitions, Interleaved):
+        return "each partition evaluates the query, and their rows are put in order"
+    keys = "the keys that lead in it" if strategy.in_partitions else "each key"
+    return f"each partition reduces a tick's panes to one row for {keys}"
+
+
+def _why_whole(plan: QueryPlan) -> str:
+    if not isinstance(plan.shared.state, PaneSpec):
+        return "it reads the rows of its window, and not partial aggregates"
+    if plan.evaluation.leaves_ties_open:
+        return "a frame of ROWS that excludes peers depends on the order of its input"
+    return "none of its keys is a plain column of the stream"
 
 
 def _kept_by(steps: circuit.Circuit) -> str:
