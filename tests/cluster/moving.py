@@ -3,6 +3,7 @@
 import random
 
 from tailrace.cluster import balancing, partitions
+from tailrace.cluster.panes import ticks
 
 _draw = random.Random(0)
 
@@ -14,4 +15,5 @@ def _anywhere(loads, owners, workers):
 
 def patch():
     balancing.assign = _anywhere
+    ticks._WORTH_A_CALL = 0
     partitions._BALANCE_SECONDS, partitions._LOG_CALLS = 0.0, 6

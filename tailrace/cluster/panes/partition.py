@@ -25,8 +25,6 @@ from tailrace.plan.predicates import Term
 
 LANE_KEYS = "lane keys"
 """In a checkpoint, but never in a snapshot, whose lanes come from the plans of its queries."""
-# Fewer partials than this are sent sooner than they are merged.
-_WORTH_A_MERGE = 1024
 
 
 class Report(NamedTuple):
@@ -115,10 +113,11 @@ class PanePartition:
             sizes[np.searchsorted(reading.ticks.numbers, ticks.numbers)] = ticks.holdings[0].sizes(0, len(ticks))
         return sizes
 
-    def partials(self, reading: Reading) -> Answer:
-        """Return each tick's partials, with its number as the last column. Where it pays, a key's are merged."""
+    def partials(self, reading: Reading, merges: bool) -> Answer:
+        """Return each tick's partials, with its number as the last column. If it `merges`, a key has one row."""
         calls = self._calls(reading)
-        return _answer(calls, [self._merged(each.holdings[0].tagged(each.offset, each.numbers)) for each in calls])
+        tables = [each.holdings[0].tagged(each.offset, each.numbers) for each in calls]
+        return _answer(calls, list(map(self._merged, tables)) if merges else tables)
 
     def shortlist(self, reading: Reading, sql: TickSql, shown: Shortlisted) -> Answer:
         """Likewise, for just the keys that its own results show. If there are none for an error, all keys count."""
@@ -148,7 +147,7 @@ class PanePartition:
         return [call for ticks in self._holding(reading) for call in ticks.calls()]
 
     def _merged(self, tagged: pa.Table) -> pa.Table:
-        if len(tagged) >= _WORTH_A_MERGE:
+        if len(tagged):
             # If a sum overflows, the tick will meet that too, and report it.
             with suppress(SqlError):
                 rows, numbers = self._panes.reducer.merge(tagged.rename_columns([*self._names, GROUP]))

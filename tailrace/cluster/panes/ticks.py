@@ -51,15 +51,18 @@ class Ticking:
 
     def _evaluate(self, reading: Reading, size: int) -> Iterator[Evaluated | Failed]:
         plan, sql = self._plan, TickSql(self._plan.evaluation, self._plan.time_type.arrow)
-        way = plan.shared.in_partitions if size > _WORTH_A_CALL * len(self.holders) else None
+        is_large = size > _WORTH_A_CALL * len(self.holders)
+        way = plan.shared.in_partitions if is_large else None
         if isinstance(way, Interleaved) and all(answers := self._ask("results", reading, sql)):
             rows = _interleaved(pa.concat_tables(self._tables(answers)), way)
             if plan.evaluation.lacks_bounds and plan.evaluation.bounds:
                 rows = with_bounds(rows, plan, reading.ticks, reading.ticks.indexes_of(rows))
             yield Evaluated(reading.ticks, rows)
             return
-        is_shortlisted = isinstance(way, Shortlisted)
-        answers = self._ask("shortlist", reading, sql, way) if is_shortlisted else self._ask("partials", reading)
+        if isinstance(way, Shortlisted):
+            answers = self._ask("shortlist", reading, sql, way)
+        else:
+            answers = self._ask("partials", reading, is_large)
         for call in replace(reading.ticks, holdings=(self._held(reading, self._tables(answers)),)).calls():
             yield from evaluate(plan, call, self._cohort.database)
 
