@@ -31,6 +31,8 @@ from tailrace.state.arrays import is_sorted, stable_order
 
 # For fewer partials than this in each partition, one call in the runtime costs less than a call in each.
 _WORTH_A_CALL = 1024
+# Unless the tick is just one more key of a GROUP BY, the query's SQL takes DuckDB this many times as long to begin.
+_SLOWER_START = 32
 
 
 class Ticking:
@@ -51,8 +53,8 @@ class Ticking:
 
     def _evaluate(self, reading: Reading, size: int) -> Iterator[Evaluated | Failed]:
         plan, sql = self._plan, TickSql(self._plan.evaluation, self._plan.time_type.arrow)
-        is_large = size > _WORTH_A_CALL * len(self.holders)
-        way = plan.shared.in_partitions if is_large else None
+        least = _WORTH_A_CALL * len(self.holders)
+        way = plan.shared.in_partitions if size > least * (1 if plan.evaluation.lacks_bounds else _SLOWER_START) else None
         if isinstance(way, Interleaved) and all(answers := self._ask("results", reading, sql)):
             rows = _interleaved(pa.concat_tables(self._tables(answers)), way)
             if plan.evaluation.lacks_bounds and plan.evaluation.bounds:
@@ -62,7 +64,7 @@ class Ticking:
         if isinstance(way, Shortlisted):
             answers = self._ask("shortlist", reading, sql, way)
         else:
-            answers = self._ask("partials", reading, is_large)
+            answers = self._ask("partials", reading, size > least)
         for call in replace(reading.ticks, holdings=(self._held(reading, self._tables(answers)),)).calls():
             yield from evaluate(plan, call, self._cohort.database)
 
