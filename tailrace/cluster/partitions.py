@@ -26,6 +26,8 @@ from tailrace.model.errors import SqlError, SqlState
 
 # A checkpoint is taken when the calls since the last would take this much to keep, or this long to repeat.
 _LOG_BYTES, _LOG_CALLS, _LOG_SECONDS = 64 << 20, 512, 2.0
+# A small state is saved sooner, since it is far cheaper to send again than the calls that led to it.
+_LEAST_LOG_BYTES, _LOG_TIMES_STATE = 2 << 20, 4
 _BALANCE_SECONDS = 1.0
 # A partition with no work counts for this much, so that they are spread before anything is known.
 _IDLE_LOAD = 0.002
@@ -210,7 +212,8 @@ class Partitions:
 
     def _tend(self) -> None:
         slots = self.slots
-        is_long = sum(slot.lineage.call_bytes for slot in slots) > _LOG_BYTES
+        most_bytes = min(_LOG_BYTES, _LEAST_LOG_BYTES + _LOG_TIMES_STATE * self.nbytes)
+        is_long = sum(slot.lineage.call_bytes for slot in slots) > most_bytes
         if is_long or sum(slot.unsaved_seconds for slot in slots) > _LOG_SECONDS * self._pool.size:
             self._checkpoint([n for n, slot in enumerate(slots) if slot.lineage.calls])
         else:
