@@ -97,13 +97,14 @@ class PanePartition:
         self._panes.splice(panes, low, high)
 
     def report(self) -> Report:
-        panes, router, faults = self._panes, self._panes.router, {}
+        panes, router, faults = self._panes, self._panes.router, dict[Spoiled, SqlError]()
         for store in panes.stores.values():
             faults, store.faults = faults | store.faults, {}
         counts = (panes.rows_in, panes.rows_out), (router.rows_in, router.rows_out)
         tested = {test: replace(gauge) for test, gauge in router.eddy.gauges.items() if gauge.rows_in}
-        for counted in (panes, router, *router.eddy.gauges.values()):
-            counted.rows_in = counted.rows_out = 0
+        panes.rows_in = panes.rows_out = router.rows_in = router.rows_out = 0
+        for gauge in router.eddy.gauges.values():
+            gauge.rows_in = gauge.rows_out = 0
         return Report(self._counter.stretches(panes.stores), faults, *counts, tested)
 
     def sizes(self, reading: Reading) -> Int64s:

@@ -10,6 +10,7 @@ The first suits any query. So it is also how a tick that fails in a partition ge
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -54,7 +55,9 @@ class Ticking:
     def _evaluate(self, reading: Reading, size: int) -> Iterator[Evaluated | Failed]:
         plan, sql = self._plan, TickSql(self._plan.evaluation, self._plan.time_type.arrow)
         least = _WORTH_A_CALL * len(self.holders)
-        way = plan.shared.in_partitions if size > least * (1 if plan.evaluation.lacks_bounds else _SLOWER_START) else None
+        way = (
+            plan.shared.in_partitions if size > least * (1 if plan.evaluation.lacks_bounds else _SLOWER_START) else None
+        )
         if isinstance(way, Interleaved) and all(answers := self._ask("results", reading, sql)):
             rows = _interleaved(pa.concat_tables(self._tables(answers)), way)
             if plan.evaluation.lacks_bounds and plan.evaluation.bounds:
@@ -79,7 +82,7 @@ class Ticking:
         first, after = np.searchsorted(numbers, (reading.ticks.numbers, reading.ticks.numbers + 1))
         return Slices(partials.drop_columns(TICK), first, after)
 
-    def _ask(self, method: str, *arguments: object) -> list:  # type: ignore[type-arg]
+    def _ask(self, method: str, *arguments: object) -> list[Any]:
         calls = dict.fromkeys(self.holders, Call(method, arguments))
         return list(self._partitions.ask(calls, changes=False).values()) if calls else []
 
