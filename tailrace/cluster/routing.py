@@ -1,6 +1,6 @@
 """Which partition a row belongs to. Snapshots have partitions by number, so this is part of the stored format."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,8 @@ from tailrace.model.arrow import in_one_piece, numbers_of, text_parts
 from tailrace.model.times import Int64s
 from tailrace.model.types import SqlType
 from tailrace.state.key_bytes import value_bytes
+
+_CACHED_ROWS = 131_072
 
 
 def partitions_of(keys: Sequence[pa.Array | pa.ChunkedArray], types: Sequence[SqlType | None], count: int) -> Int64s:
@@ -36,6 +38,23 @@ def split(partitions: Int64s, count: int) -> Iterator[tuple[int, Int64s]]:
     for partition, own in enumerate(np.split(order, ends[:-1])):
         if len(own):
             yield partition, own
+
+
+def scatter(rows: pa.Table, keys: Mapping[str, SqlType], count: int) -> Iterator[tuple[int, pa.Table, Int64s]]:
+    """Yield each partition that has any rows, with those and their indexes.
+
+    A partition's rows lie far apart. So all take theirs from one block at a time, while that is in the cache.
+    """
+    found: dict[int, list[tuple[pa.Table, Int64s]]] = {}
+    for start in range(0, len(rows), _CACHED_ROWS):
+        block, taken = rows.slice(start, _CACHED_ROWS).combine_chunks(), 0
+        parts = list(split(partitions_of([block[name] for name in keys], list(keys.values()), count), count))
+        block = block.take(np.concatenate([own for _, own in parts]))
+        for partition, own in parts:
+            found.setdefault(partition, []).append((block.slice(taken, len(own)), own + start))
+            taken += len(own)
+    for partition, pieces in sorted(found.items()):
+        yield partition, pa.concat_tables(own for own, _ in pieces), np.concatenate([at for _, at in pieces])
 
 
 def _mix(hashes: Int64s, values: pa.Array) -> None:

@@ -167,12 +167,16 @@ class PartitionedPanes(GatheringPanes, RemoteState):
         self._note_faults([each.faults for each in reports], rows, places)
 
     def _routed(self, rows: pa.Table, places: Int64s) -> dict[int, Call]:
-        rows, route, starts = rows.combine_chunks(), self._spec.route, self._slice_starts(places)
-        partitions = routing.partitions_of([rows[c.name] for c, _ in route], [c.type for c, _ in route], self.count)
-        calls, edges, firsts = {}, np.append(starts, len(rows)), places[starts]
-        for partition, own in routing.split(partitions, self.count):
-            counts = np.diff(np.searchsorted(own, edges))
-            calls[partition] = Call("insert", (rows.take(own), firsts[counts > 0], counts[counts > 0], self._first_row))
+        """Where many rows have the same panes, they are sent with one place and their count."""
+        starts, calls = self._slice_starts(places), {}
+        keys, edges = {column.name: column.type for column, _ in self._spec.route}, np.append(starts, len(rows))
+        for partition, own, at in routing.scatter(rows, keys, self.count):
+            if len(starts) < len(at):
+                counts = np.diff(np.searchsorted(at, edges))
+                timing = places[starts[counts > 0]], counts[counts > 0]
+            else:
+                timing = places[at], np.ones_like(at)
+            calls[partition] = Call("insert", (own, *timing, self._first_row))
         return calls
 
     def _note_faults(self, found: list[dict[Spoiled, SqlError]], rows: pa.Table, places: Int64s) -> None:
