@@ -1,5 +1,6 @@
 """The plan of an EVENT clause. Variables go by their numbers, and a binding gives some of them a row each."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tailrace.model.definitions import Column
@@ -31,7 +32,8 @@ class Condition:
 class Step:
     """Bind one more variable: to each of its rows whose `key` equals the `source_key` of `source`'s row.
 
-    `orders` and `condition` relate it to the variables that are bound already.
+    `orders` and `condition` relate it to the variables that are bound already. `equal` has the pairs of a source's
+    column and one of its own that are in those keys as they are.
     """
 
     variable: int
@@ -40,6 +42,7 @@ class Step:
     source_key: int
     orders: tuple[Follows, ...]
     condition: Condition | None
+    equal: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,12 @@ class EventPattern:
     shown: tuple[tuple[int, str], ...]
 
     @property
+    def steps(self) -> Iterator[Step]:
+        for branch in self.branches:
+            yield from (step for _, own in branch.drives for step in own)
+            yield from _steps_of(branch.absences)
+
+    @property
     def has_deadlines(self) -> bool:
         return any(branch.deadlines for branch in self.branches)
 
@@ -102,3 +111,8 @@ class EventPattern:
         """How long before a tick a row can be that has a say in it."""
         keeps = [variable.keep for variable in self.variables if variable.keep is not None]
         return max(keeps) if len(keeps) == len(self.variables) else None
+
+
+def _steps_of(searches: tuple[Search, ...]) -> Iterator[Step]:
+    for search in searches:
+        yield from (*search.steps, *_steps_of(search.absences))

@@ -159,6 +159,8 @@ class Input:
     grouping: Grouping | None = None
     rereads: tuple[Reread, ...] = ()
     hash_sql: str | None = None
+    keyed_by: frozenset[str] | None = field(default=None, compare=False)
+    """The columns that are in the keys of its window and of each OVER. None if no row bears on another there."""
 
     @property
     def appended(self) -> list[Column]:
@@ -180,6 +182,8 @@ class Lookup:
     target_hash: int
     required: bool
     too_new: bool
+    equal: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    """The pairs of a source's and a target's column that are in those hashes as they are."""
 
 
 @dataclass(frozen=True)

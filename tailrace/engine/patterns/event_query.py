@@ -1,6 +1,6 @@
 """EVENT: each row finds the bindings that it completes. Those wait, if they must, until their absences are certain."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -10,15 +10,15 @@ from tailrace.engine.patterns.bindings import MOST_AT_ONCE, Finder
 from tailrace.engine.patterns.occurrences import NO_KEY, Occurrences
 from tailrace.engine.patterns.query import PatternQuery
 from tailrace.engine.streams.merger import Merged, Overflow
-from tailrace.engine.ticks.evaluation import Failed, Ticks
+from tailrace.engine.ticks.evaluation import ROW, TIE, Failed, Ticks
 from tailrace.engine.ticks.projection import project, project_all
 from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Emitted, Outputs, Position
 from tailrace.model.errors import SqlError
 from tailrace.model.sizes import state_too_large
 from tailrace.model.times import FOREVER, Int64s
-from tailrace.plan.events import EventPattern, Search, Step, Variable
+from tailrace.plan.events import EventPattern, Variable
 from tailrace.plan.plans import QueryPlan
-from tailrace.state.arrays import NONE, as_times
+from tailrace.state.arrays import NONE, as_times, search
 from tailrace.state.delta import Delta
 from tailrace.state.keys import KeyCodes
 from tailrace.state.stateful import stored, weigh
@@ -36,13 +36,13 @@ class EventQuery(PatternQuery):
         super().__init__(plan, position, database, new_overflow)
         assert isinstance(plan.pattern, EventPattern)
         self._pattern = pattern = plan.pattern
-        steps = [step for branch in pattern.branches for _, own in branch.drives for step in own]
-        steps += [step for branch in pattern.branches for step in _steps_of(branch.absences)]
         self.variables = [
-            Occurrences(len(each.keys), {step.key for step in steps if step.variable == number})
+            Occurrences(len(each.keys), {step.key for step in pattern.steps if step.variable == number})
             for number, each in enumerate(pattern.variables)
         ]
         self._finder = Finder(pattern, list(self.variables), self._test)
+        self._ordinals = NONE
+        """Those of the rows of the beat in hand."""
         self.keys = KeyCodes()
         self.dropped = 0
         """The rows that have gone since keys were last released."""
@@ -54,6 +54,7 @@ class EventQuery(PatternQuery):
 
     def _take(self, beat: Merged) -> Outputs:
         times, done, size = beat.times, 0, len(beat.times)
+        self._ordinals = beat.context.ordinals if beat.context else np.arange(self.rows_in, self.rows_in + size)
         for stream in range(len(self.plan.streams)):
             yield from self._admit(beat, stream)
         # Output is in order of ticks, so the rows go in runs short enough for all their bindings to be at hand.
@@ -88,7 +89,8 @@ class EventQuery(PatternQuery):
             taken = project(self._connections[variable.intake_sql], variable.intake_sql, rows)
             failures |= zip(positions[taken.failed[:MAX_REPORTED_TICKS]].tolist(), taken.errors, strict=False)
             self._add([(variable, occurrences)], rows.take(taken.kept), taken.rows, positions[taken.kept], times)
-        yield from (Failed(int(times[at]), failures[at]) for at in sorted(failures) if beat.is_news[at])
+        reported = (at for at in sorted(failures) if beat.is_news[at])
+        yield from (Failed(int(times[at]), failures[at], row=beat.ordinal(at)) for at in reported)
 
     def _add(
         self, own: list[_VariableRows], rows: pa.Table, values: pa.Table, positions: Int64s, times: Int64s
@@ -100,7 +102,7 @@ class EventQuery(PatternQuery):
             if len(which := np.flatnonzero(passes)):
                 kept = rows.select([column.name for column in variable.columns])
                 kept, at = kept.take(which) if kept.num_columns else kept, positions[which]
-                occurrences.add(kept, self.rows_in + at, times[at], [codes[key][which] for key in variable.keys])
+                occurrences.add(kept, self._ordinals[at], times[at], [codes[key][which] for key in variable.keys])
 
     def _codes(self, values: pa.Table, key: int | None, wanted: Int64s) -> Int64s:
         if key is None:
@@ -114,7 +116,9 @@ class EventQuery(PatternQuery):
     def _ending_in(self, first: int, after: int) -> Int64s | None:
         """Return the bindings that these rows of the beat complete, or None if fewer rows should be tried."""
         parts, count = [np.empty((len(self.variables), 0), np.int64)], 0
-        for part in self._finder.ending_in(self.rows_in + first, self.rows_in + after):
+        if first == after:
+            return parts[0]
+        for part in self._finder.ending_in(int(self._ordinals[first]), int(self._ordinals[after - 1]) + 1):
             parts.append(part)
             if (count := count + part.shape[1]) > MOST_AT_ONCE:
                 if after - first > 1:
@@ -144,18 +148,20 @@ class EventQuery(PatternQuery):
         out = np.flatnonzero(holds_at != FOREVER)
         bindings, dues, failed = bindings[:, out], holds_at[out], failed[out]
         last = self._finder.last_ordinals(bindings)
-        heard = self._is_heard(beat, np.where(dues & 1, -1, last - self.rows_in), dues >> 1)
+        positions = search(self._ordinals, last) if beat.context else last - self.rows_in
+        heard = self._is_heard(beat, np.where(dues & 1, -1, positions), dues >> 1)
         yield from self._failures(np.sort(dues[heard & failed] >> 1))
         if len(out := np.flatnonzero(heard & ~failed)):
             ties = bindings[list(reversed(self._pattern.bound))][:, out]
             out = out[np.lexsort((*ties, last[out], dues[out]))]
-            yield self._emitted(bindings[:, out], dues[out] >> 1)
+            marks = {ROW: np.where(dues[out] & 1, -1, last[out]), TIE: last[out]} if beat.context else {}
+            yield self._emitted(bindings[:, out], dues[out] >> 1, marks)
 
-    def _emitted(self, bindings: Int64s, times: Int64s) -> Emitted:
+    def _emitted(self, bindings: Int64s, times: Int64s, marks: dict[str, Int64s]) -> Emitted:
         shown = [self.variables[each].store.take(bindings[each], [name])[0] for each, name in self._pattern.shown]
         rows = pa.Table.from_arrays([*shown, as_times(times, self.plan.time_type.arrow)], schema=self._schema)
         numbers = np.arange(len(times))
-        return self._counted(Emitted(Delta(rows, numbers), Ticks(numbers, times, times, {})))
+        return self._counted(Emitted(Delta(rows, numbers), Ticks(numbers, times, times, marks)))
 
     def _forget(self, reached: int) -> None:
         for variable, occurrences in zip(self._pattern.variables, self.variables, strict=True):
@@ -169,8 +175,3 @@ class EventQuery(PatternQuery):
             else:
                 self.keys = KeyCodes()
             self.dropped = 0
-
-
-def _steps_of(searches: tuple[Search, ...]) -> Iterator[Step]:
-    for search in searches:
-        yield from (*search.steps, *_steps_of(search.absences))

@@ -29,6 +29,24 @@ Test = Callable[[str, pa.Table], Projected]
 """It runs the SQL of a condition over some rows."""
 
 
+class RoomForMatches:
+    def __init__(self, plan: QueryPlan) -> None:
+        self._step_bytes, self._used = plan.settings.step_bytes, 0
+
+    def take(self, result: Emitted | Failed) -> Emitted | Failed:
+        self._used += result.delta.rows.nbytes if isinstance(result, Emitted) else 0
+        if self._used > max(self._step_bytes, _LEAST_ROOM_FOR_MATCHES):
+            raise state_too_large(self._step_bytes)
+        return result
+
+
+def with_pattern_clock(merged: Merged, plan: QueryPlan) -> Merged:
+    """A row that is stamped with a window's end comes through while the clock is just before its time."""
+    if plan.pattern and plan.pattern.has_deadlines:
+        return replace(merged, clock=int(merged.times[-1:].max(initial=merged.clock)))
+    return merged
+
+
 class PatternQuery(Query):
     STATE = stored("merger", "rows_in", "fault")
 
@@ -51,18 +69,11 @@ class PatternQuery(Query):
         self.merger.queues[source].put(release)
 
     def step(self, every_tick: bool) -> Outputs:
-        position, queues, made = self.position, self.merger.queues, 0
+        position, queues, room = self.position, self.merger.queues, RoomForMatches(self.plan)
         clocks = [queue.clock for queue in queues if queue.clock is not None]
         while len(clocks) == len(queues):
-            beat = merged = self.merger.take(FOREVER, _BEAT_ROWS, position.seen)
-            if self.plan.pattern and self.plan.pattern.has_deadlines:
-                # A row that is stamped with a window's end comes through while the clock is just before its time.
-                beat = replace(merged, clock=int(merged.times[-1:].max(initial=merged.clock)))
-            for result in self._take(beat):
-                made += result.delta.rows.nbytes if isinstance(result, Emitted) else 0
-                if made > max(self.plan.settings.step_bytes, _LEAST_ROOM_FOR_MATCHES):
-                    raise state_too_large(self.plan.settings.step_bytes)
-                yield result
+            merged = self.merger.take(FOREVER, _BEAT_ROWS, position.seen)
+            yield from map(room.take, self._take(beat := with_pattern_clock(merged, self.plan)))
             self.rows_in += len(merged.times)
             position.clock = max(position.clock, beat.clock)
             position.note_seen([int(merged.cqseqs(index)[-1:].max(initial=0)) for index in range(len(queues))])
@@ -70,6 +81,10 @@ class PatternQuery(Query):
                 return
             if self.is_too_large():
                 raise state_too_large(self.plan.settings.max_state)
+
+    def take_merged(self, beat: Merged) -> Outputs:
+        yield from map(RoomForMatches(self.plan).take, self._take(beat))
+        self.rows_in += len(beat.times)
 
     def output_clock(self) -> int:
         return self.position.clock

@@ -15,13 +15,13 @@ from tailrace.engine.patterns.intake import Intake
 from tailrace.engine.patterns.matches import rows_of
 from tailrace.engine.patterns.query import PatternQuery
 from tailrace.engine.patterns.search import Search
-from tailrace.engine.streams.merger import Merged, Overflow
-from tailrace.engine.ticks.evaluation import MAX_CALL_ROWS, Ticks
+from tailrace.engine.streams.merger import ORDINAL, Context, Merged, Overflow
+from tailrace.engine.ticks.evaluation import MAX_CALL_ROWS, ROW, TIE, Ticks
 from tailrace.engine.ticks.projection import project
 from tailrace.engine.ticks.query import Outputs, Position
 from tailrace.kernels.automaton import FAILED, NO_MATCH, PASSED
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.times import FOREVER, Int64s
+from tailrace.model.times import FOREVER, Int64s, instants
 from tailrace.plan.plans import QueryPlan
 from tailrace.plan.row_patterns import VARIABLE, RowPattern, Rows, Skip
 from tailrace.state.arrays import NONE, ends_run, grown, run_starts, spread, stable_order
@@ -80,7 +80,10 @@ class RecognizeQuery(PatternQuery):
             positions[stable_order(codes)] = spread(block.firsts + counts, arrivals)
             block.ids[positions] = self.rows_in + np.arange(len(codes))
             block.times[positions] = beat.times
-            self._intake.admit(beat.rows[0], block, positions)
+            rows = beat.rows[0]
+            if beat.context and self._pattern.has_deadlines:
+                rows = rows.append_column(ORDINAL, pa.array(beat.context.ordinals))
+            self._intake.admit(rows, block, positions)
         return block, threads
 
     def _search(self, block: Block, beat: Merged) -> Search | FixedSearch:
@@ -158,7 +161,15 @@ class RecognizeQuery(PatternQuery):
         for part in runs(np.maximum(lengths[out], 1), MAX_CALL_ROWS):
             some = out[part]
             held = rows_of(self._automaton, trace, starts[some], lengths[some], numbers[some], take)
-            yield from self._run(Ticks(np.arange(len(some)), times[some], times[some], {}, (held,)))
+            marks = self._marks(beat.context, orders[some], block.ids[starts[some]]) if beat.context else {}
+            yield from self._run(Ticks(np.arange(len(some)), times[some], times[some], marks, (held,)))
+
+    def _marks(self, context: Context, orders: Int64s, first_ids: Int64s) -> dict[str, Int64s]:
+        """Matches with the same deadline go by their first rows."""
+        ties = np.zeros_like(orders)
+        if len(expired := np.flatnonzero(orders & 1 == 0)):
+            ties[expired] = instants(self.store.take(first_ids[expired], [ORDINAL])[ORDINAL])
+        return {ROW: np.where(orders & 1, np.append(context.ordinals, -1)[orders >> 1], -1), TIE: ties}
 
     def _numbered(self, keys: Int64s, lengths: Int64s) -> Int64s:
         """Return the MATCH_NUMBER of each of these attempts, which are in order of key."""

@@ -11,6 +11,7 @@ from tailrace.engine.aggregates.aggregator import FAULTY, Aggregator
 from tailrace.engine.aggregates.frames import new_frames
 from tailrace.engine.relational.rereading import Failures, Rereader
 from tailrace.engine.relational.stragglers import Partitions, new_leeway
+from tailrace.engine.streams.merger import ORDINAL
 from tailrace.engine.streams.order import with_stream_order
 from tailrace.engine.ticks.projection import project
 from tailrace.engine.windows.calendar import shift
@@ -154,8 +155,11 @@ class InputOperator(Stateful):
             return clock
         return int(self.store.take(ids, [TIME])[TIME][0].as_py()) - self._lag
 
-    def partitions(self, rows: pa.Table, dues: Int64s) -> Iterator[Partitions]:
-        """Yield the partitions in which the next rows, which are due at these times, must be in order."""
+    def partitions(self, rows: pa.Table, dues: Int64s, earliest: Int64s | None) -> Iterator[Partitions]:
+        """Yield the partitions in which the next rows, which are due at these times, must be in order.
+
+        If it has only some of its stream's rows, it is told the `earliest` times that a Leeway of all would allow.
+        """
         spec, blank = self._spec, rows
         for column in spec.appended:
             blank = blank.append_column(column.name, pa.nulls(len(rows), column.type.arrow))
@@ -163,7 +167,8 @@ class InputOperator(Stateful):
         for stage in stages:
             own = stage.partitions(blank)
             if self.leeway and stage.is_by_time:
-                own = own._replace(newest=np.maximum(own.newest, self.leeway.earliest(dues)[own.at]))
+                earliest = self.leeway.earliest(dues) if earliest is None else earliest
+                own = own._replace(newest=np.maximum(own.newest, earliest[own.at]))
             yield own
         if isinstance(extent := spec.window.extent, LastRows):
             selected = project(self._database, spec.select_sql, rows) if spec.select_sql else None
@@ -189,6 +194,8 @@ class InputOperator(Stateful):
             rows, positions = rows.slice(early), positions[early:]
         rows, positions = _extended(self.stages, rows, positions, beat, floor, failures)
         extras = pa.table({TIME: beat.times_of(positions)})
+        if beat.ordinals is not None:
+            extras = extras.append_column(ORDINAL, pa.array(beat.ordinals[positions]))
         if spec.select_sql:
             selected = project(self._database, spec.select_sql, rows)
             failures |= zip(positions[selected.failed].tolist(), selected.errors, strict=True)

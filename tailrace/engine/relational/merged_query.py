@@ -3,122 +3,31 @@
 from collections import ChainMap
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from tailrace.duck.connection import Connection
-from tailrace.engine.relational import stragglers
-from tailrace.engine.relational.inputs import InputOperator
 from tailrace.engine.relational.merged_windows import MergedWindows, Moved
-from tailrace.engine.streams.merger import Overflow, WaitingRows
+from tailrace.engine.relational.own_share import OwnShare
+from tailrace.engine.relational.windowed_query import WindowedQuery
+from tailrace.engine.streams.merger import Merged, Overflow, WaitingRows
 from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.evaluation import Failed, Ticks
-from tailrace.engine.ticks.query import Outputs, Position, Query
-from tailrace.engine.windows.windows import TIME, Slider
+from tailrace.engine.ticks.query import Outputs, Position
 from tailrace.model.definitions import CQSEQ, ActiveTable, Stream, SystemTable, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.times import EARLIEST, FOREVER, NO_TIME, Int64s, instants
+from tailrace.model.times import NO_TIME
 from tailrace.plan.plans import CAUSE, ORDER, Bound, QueryPlan, recent_name, seen_name
 from tailrace.plan.windows import LastRows, Range, Unbounded
 from tailrace.state import stateful
-from tailrace.state.arrays import count_up_to
 from tailrace.state.spill import IN_MEMORY, Spill
-from tailrace.state.stateful import Stateful, stored
-from tailrace.state.store import NEVER, NO_SPANS, Spans, Store, staying
-
-# A query's share of larger windows is estimated from this many rows.
-_SAMPLED_ROWS = 1 << 16
+from tailrace.state.stateful import stored
+from tailrace.state.store import NO_SPANS
 
 
-class OwnShare(Stateful):
-    """What one query sees of windows that it shares: none of the rows before its own, and its own length of time.
-
-    shared    [---------------------------------)
-    floor            |
-    own                     [-------------------)
-
-    It has no `floors`, which are a cqseq for each input, until the windows are first shared.
-    """
-
-    STATE = stored("floors")
-
-    def __init__(self, plan: QueryPlan) -> None:
-        self._plan = plan
-        self.floors: list[int] = []
-
-    def rows(self, index: int, store: Store, ids: Int64s) -> pa.Table:
-        """Return rows of an input. Windows that can be shared may have more columns than the query's SQL reads."""
-        names = [column.name for column in (*self._plan.inputs[index].read, CQSEQ)]
-        return store.take(ids, names if self._plan.shares_windows else None)
-
-    def length(self, index: int) -> int | None:
-        extent = self._plan.inputs[index].window.extent
-        return extent.span.micros if isinstance(extent, Range) else None
-
-    def with_own_starts(self, ticks: Ticks) -> Ticks:
-        return replace(ticks, starts=ticks.ends - length) if self.floors and (length := self.length(0)) else ticks
-
-    def spans(self, index: int, store: Store, spans: Spans, ticks: Ticks) -> Spans:
-        if not self.floors:
-            return spans
-        is_own, last_times = self._of_rows(index, store, spans.ids)
-        own = Spans(spans.ids, spans.enter, np.minimum(spans.leave, count_up_to(ticks.ends, last_times)))
-        return own[is_own & (np.maximum(own.enter, 0) < own.leave)]
-
-    def pairs(self, index: int, store: Store, pairs: tuple[Int64s, Int64s], ticks: Ticks) -> tuple[Int64s, Int64s]:
-        """Take pairs of a tick and an id."""
-        if not self.floors:
-            return pairs
-        is_own, last_times = self._of_rows(index, store, pairs[1])
-        is_own &= ticks.ends[pairs[0]] <= last_times
-        return pairs[0][is_own], pairs[1][is_own]
-
-    def drop_expired(self, windows: MergedWindows) -> None:
-        """Raise the floors past the rows that only a longer window still holds. They then say all that it sees."""
-        for index, operator in enumerate(windows.inputs if self.floors and windows.latest else ()):
-            ids = operator.store.inside()
-            expired = ids[self._of_rows(index, operator.store, ids)[1] < windows.latest[1]]
-            last = instants(operator.store.take(expired[-1:], [CQSEQ.name]).column(0))
-            self.floors[index] = max(self.floors[index], int(last.max(initial=-1)) + 1)
-
-    def moves(self, index: int, operator: InputOperator, moved: Spans, ends: Int64s, since: int) -> Spans:
-        """Like `spans`, for just the rows that enter or leave. `since` is the end of the tick before these."""
-        if not self.floors:
-            return moved
-        if (length := self.length(index)) is not None and len(ends):
-            # The shared window may keep rows that leave this one.
-            window = operator.window
-            assert isinstance(window, Slider)
-            low, high = window.places.search(np.array([max(since, EARLIEST) - length - 1, ends[-1] - length + 1]))
-            moved = staying(np.setdiff1d(np.arange(low, min(high, window.after)), moved.ids)) + moved
-        is_own, last_times = self._of_rows(index, operator.store, moved.ids)
-        expiry = count_up_to(ends, last_times)
-        own = replace(moved, leave=np.minimum(moved.leave, np.where(expiry < len(ends), expiry, NEVER)))
-        return own[is_own & (last_times >= since) & (own.enter < own.leave)]
-
-    def fraction(self, windows: MergedWindows) -> float:
-        if not (self.floors and windows.latest):
-            return 1.0
-        own = whole = 0
-        for index, operator in enumerate(windows.inputs):
-            ids = operator.store.inside()
-            step = len(ids) // _SAMPLED_ROWS + 1
-            is_own, last_times = self._of_rows(index, operator.store, ids[::step])
-            own += step * int(np.count_nonzero(is_own & (windows.latest[1] <= last_times)))
-            whole += step * len(is_own)
-        return own / max(whole, 1)
-
-    def _of_rows(self, index: int, store: Store, ids: Int64s) -> tuple[np.ndarray, Int64s]:
-        """Return which of the rows it may see at all, and the time of the last tick that can hold each."""
-        rows, stream = store.take(ids, [CQSEQ.name, TIME]), self._plan.inputs[index].relation
-        is_own = instants(rows[CQSEQ.name]) >= self.floors[index]
-        if (length := self.length(index)) is None:
-            return is_own, np.full(len(ids), FOREVER)
-        return is_own, instants(rows[TIME]) + (length - (isinstance(stream, Stream) and stream.stamped_at_end))
-
-
-class MergedQuery(Query):
+class MergedQuery(WindowedQuery):
     """Its windows may be those of other queries too, and then hold more than its `share`."""
 
     STATE = stored("windows", "share", "has_ticked")
@@ -150,19 +59,30 @@ class MergedQuery(Query):
         return self.windows.merger.queues
 
     @property
-    def is_before_start_at(self) -> bool:
-        start_at, latest = self.plan.start_at, self.windows.latest
-        return start_at is not None and bool(latest) and latest[1] < start_at
+    def clocks(self) -> list[int | None]:
+        return self.windows.clocks
+
+    @property
+    def reached(self) -> int:
+        return self.windows.reached
 
     @property
     def latest_end(self) -> int:
-        """The time of its windows' latest tick, silent or not."""
         return self.windows.latest[1] if self.windows.latest else NO_TIME
 
-    def takes_behind(self, source: int) -> bool:
-        """An archive that it follows is read as of each tick, like a table."""
-        streams = self.plan.streams
-        return source >= len(streams) or stragglers.takes_behind(self.plan, streams[source])
+    @property
+    def latest_start(self) -> int:
+        return self.windows.latest_start
+
+    @property
+    def quiet_since(self) -> int:
+        return self.windows.quiet_since
+
+    def earliest(self, clock: int) -> int:
+        return self.windows.inputs[0].window.earliest(clock)
+
+    def begin_in_gap(self) -> None:
+        self.windows.inputs[0].window.begin_in_gap()
 
     def raise_floors(self, floors: list[int]) -> None:
         """From now on, see no row of an input below this cqseq."""
@@ -193,6 +113,10 @@ class MergedQuery(Query):
                 self.close()
         self.forget_recent_rows()
 
+    def take_merged(self, beat: Merged) -> Outputs:
+        for moved in self.windows.beat(beat, self.position, False, []):
+            yield from self.take_beat(moved, every_tick=True)
+
     def forget_recent_rows(self) -> bool:
         had_rows = any(map(len, self._recent.values()))
         self._recent |= {name: rows.slice(0, 0) for name, rows in self._recent.items()}
@@ -211,7 +135,6 @@ class MergedQuery(Query):
         self.position.note_skipped(beat.skipped)
 
     def latest_again(self) -> Outputs:
-        """Evaluate the latest tick that the query had, or would have had, with the windows as they are."""
         if (windows := self.windows).latest:
             start, end, *marks = (np.array([value]) for value in windows.latest)
             names = [ORDER, CAUSE, *map(seen_name, range(len(self.plan.streams)))]
@@ -249,7 +172,6 @@ class MergedQuery(Query):
         return min(clock, earliest)
 
     def take_over(self, old: "MergedQuery", copy: bool) -> None:
-        """Go on with the windows of a query whose inputs are the same. Unless we `copy`, it gets our empty ones."""
         self.share.floors = list(old.share.floors)
         if copy:
             stateful.restore(self.windows, dict(stateful.save(old.windows)))
@@ -270,8 +192,7 @@ class MergedQuery(Query):
             return time + 1
         return min(each.window.tick_after(time) for each in self.windows.inputs)
 
-    def as_new(self) -> "MergedQuery":
-        """Return the same query with these windows, as though it had had no tick yet."""
+    def as_new(self) -> Self:
         query = type(self)(self.plan, self.position, self._database, self._new_overflow, self._inspect)
         query.take_over(self, copy=False)
         return query

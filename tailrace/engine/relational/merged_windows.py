@@ -19,13 +19,14 @@ from tailrace.engine.relational.prober import Matches, Prober
 from tailrace.engine.relational.table_changes import TableChanges
 from tailrace.engine.streams.merger import Merged, Merger, Overflow
 from tailrace.engine.streams.release import Release
-from tailrace.engine.ticks.evaluation import SHOWN_END, Failed, Ticks
+from tailrace.engine.ticks.evaluation import ROW, SHOWN_END, TIE, Failed, Ticks
 from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Position, gap
 from tailrace.engine.windows.windows import Beat, Moves
 from tailrace.kernels.ordering import merge_pairs
 from tailrace.model.definitions import CQSEQ, Stream
 from tailrace.model.times import EARLIEST, NO_TIME, Int64s, Span
 from tailrace.plan.plans import CAUSE, MET, ORDER, QueryPlan, seen_name
+from tailrace.plan.routing import emits_history
 from tailrace.state.arrays import NONE, Mask, count_up_to, distinct
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import Spans
@@ -61,6 +62,8 @@ class MergedWindows(Stateful):
         self._plan = plan
         self._live = [i for i, spec in enumerate(plan.inputs) if isinstance(spec.relation, Stream)]
         self._source_of = [plan.sources.index(spec.relation) for spec in plan.inputs]
+        self._has_ties = plan.revises or emits_history(plan)
+        """In partitions, several may have output at one tick, or sessions that close together."""
         self.merger = Merger(plan, new_overflow)
         self.followed_clocks: list[int | None] = [None] * (len(plan.sources) - len(plan.streams))
         kinds = [RereadingInput if spec.rereads else InputOperator for spec in plan.inputs]
@@ -130,7 +133,7 @@ class MergedWindows(Stateful):
             horizon = min(*clocks, *(window.horizon() for window in windows))
             most = min(window.most_rows() for window in windows) * (1 if every_tick else _COLLAPSED_BEATS)
             merged = self.merger.take(horizon, most, position.seen)
-            yield from self._beat(merged, position, only_last, skipped)
+            yield from self.beat(merged, position, only_last, skipped)
             if merged.clock >= min(clocks) and (not len(merged.places) or not any(len(queue.head) for queue in queues)):
                 break
 
@@ -148,24 +151,30 @@ class MergedWindows(Stateful):
         for queue in self.merger.queues:
             queue.close()
 
-    def _beat(
+    def beat(
         self, merged: Merged, position: Position, only_last: bool, skipped: list[tuple[int, int]]
     ) -> Iterator[Moved | Failed]:
-        plan = self._plan
-        beat = Beat(merged.places, merged.times, NONE, merged.clock, merged.own_times)
+        plan, context = self._plan, merged.context
+        ordinals = context.ordinals if context and self._has_ties else None
+        beat = Beat(merged.places, merged.times, NONE, merged.clock, merged.own_times, ordinals)
         arrivals, missed = {}, [self._overtaken(merged, queue) for queue in range(len(plan.streams))]
         for index in self._live:
             queue, rows = self._source_of[index], self._rows_for(index, merged)
             arrivals[index], failures = self.inputs[index].admit(rows, merged.positions[queue], beat, missed[queue])
-            reported = sorted(failures)[:MAX_REPORTED_TICKS]
-            yield from (Failed(int(merged.times[at]), failures[at]) for at in reported if merged.is_news[at])
+            reported = (at for at in sorted(failures)[:MAX_REPORTED_TICKS] if merged.is_news[at])
+            yield from (Failed(int(merged.times[at]), failures[at], row=merged.ordinal(at)) for at in reported)
         passing = [each.positions for each in arrivals.values()]
+        if context and len(context.foreign):
+            passing.append(context.foreign)
         beat = replace(beat, ticking=passing[0] if len(passing) == 1 else distinct(np.concatenate(passing)))
         moves = {index: self.inputs[index].window.move(arrivals[index], beat) for index in self._live}
 
         orders, ends, own_ticks = _merge_ticks(moves)
         ticks = self._all_ticks(merged, orders, ends, moves[0], own_ticks[0])
         heard = np.where(orders & 1, np.append(merged.is_news, False)[orders >> 1], ends > position.clock)
+        if context:
+            causes = np.where(orders & 1, np.append(context.ordinals, -1)[orders >> 1], -1)
+            ticks = replace(ticks, marks={**ticks.marks, ROW: causes, TIE: np.zeros_like(causes)})
         misses = []
         if merged.own_times is not None:
             ticks = self._with_own_times(ticks, merged, orders)
@@ -203,8 +212,9 @@ class MergedWindows(Stateful):
         times, dues = merged.own_times[merged.positions[queue]], merged.times[merged.positions[queue]]
         if np.array_equal(times, dues):
             return NONE
-        own = (index for index in self._live if self._source_of[index] == queue)
-        partitions = [each for i in own for each in self.inputs[i].partitions(self._rows_for(i, merged), dues)]
+        partitions, earliest = list[stragglers.Partitions](), merged.context.earliest if merged.context else {}
+        for index in (each for each in self._live if self._source_of[each] == queue):
+            partitions += self.inputs[index].partitions(self._rows_for(index, merged), dues, earliest.get(index))
         return np.flatnonzero(stragglers.overtaken(times, times < dues, partitions))
 
     def _behind_partners(

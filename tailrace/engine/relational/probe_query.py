@@ -6,12 +6,17 @@ import numpy as np
 
 from tailrace.engine.relational.merged_query import MergedQuery
 from tailrace.engine.relational.merged_windows import Moved
-from tailrace.engine.ticks.evaluation import SHOWN_END, Slices, Ticks
+from tailrace.engine.relational.prober import Matches
+from tailrace.engine.streams.merger import ORDINAL
+from tailrace.engine.ticks.evaluation import SHOWN_END, TIE, Slices, Ticks
 from tailrace.engine.ticks.query import Outputs
 from tailrace.engine.windows.windows import TIME
 from tailrace.model.definitions import CQSEQ
 from tailrace.model.times import Int64s, instants
+from tailrace.plan.routing import emits_history
 from tailrace.state.arrays import Mask
+
+_ORDINAL_BITS = 56
 
 
 class ProbeQuery(MergedQuery):
@@ -25,6 +30,8 @@ class ProbeQuery(MergedQuery):
         assert matches
         numbers, holdings = np.arange(len(matches.ticks)), []
         ticks = replace(ticks.picked(matches.ticks), numbers=numbers)
+        if TIE in ticks.marks and emits_history(self.plan):
+            ticks = replace(ticks, marks={**ticks.marks, TIE: self._ties(matches)})
         inputs = self.windows.inputs
         pairs = [self.share.pairs(index, inputs[index].store, each, ticks) for index, each in enumerate(matches.pairs)]
         if SHOWN_END in ticks.marks and (is_missed := self._miss_overtaken(pairs, ticks)).any():
@@ -35,6 +42,16 @@ class ProbeQuery(MergedQuery):
             after = np.cumsum(counts := np.bincount(rows, minlength=len(numbers)))
             holdings.append(Slices(self.share.rows(index, operator.store, ids), after - counts, after))
         yield from self._run(replace(ticks, holdings=tuple(holdings)))
+
+    def _ties(self, matches: Matches) -> Int64s:
+        """The rows that enter at one tick go by their probes, and then by their arrival."""
+        ties = np.zeros(len(matches.ticks), np.int64)
+        for number, probe in enumerate(self.plan.probes):
+            rows, ids = matches.pairs[probe.driver]
+            own = np.flatnonzero(matches.probes[rows] == number) if len(matches.probes) else slice(None)
+            ordinals = instants(self.windows.inputs[probe.driver].store.take(ids[own], [ORDINAL])[ORDINAL])
+            ties[rows[own]] = (number << _ORDINAL_BITS) + ordinals
+        return ties
 
     def _miss_overtaken(self, pairs: list[tuple[Int64s, Int64s]], ticks: Ticks) -> Mask:
         """Return which new rows are under NOW, behind, and older than one of their partners."""

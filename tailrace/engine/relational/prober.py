@@ -5,7 +5,7 @@ keys, and all other conditions, are settled there.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tailrace.engine.relational.inputs import hash_name
 from tailrace.kernels import hash_tables
 from tailrace.model.times import Int64s, instants
 from tailrace.plan.plans import Lookup, Probe
-from tailrace.state.arrays import NONE, distinct, inverse, is_sorted, search, stable_order
+from tailrace.state.arrays import NONE, count_up_to, distinct, inverse, is_sorted, search, stable_order
 from tailrace.state.index import index_of
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import ALREADY, NEVER, Spans, Store
@@ -29,6 +29,8 @@ class Matches:
 
     ticks: Int64s
     pairs: list[tuple[Int64s, Int64s]]
+    probes: Int64s = field(default_factory=lambda: NONE)
+    """If there are several, the number of each row's probe."""
 
 
 class Prober(Stateful):
@@ -86,7 +88,7 @@ class Prober(Stateful):
             rows = np.concatenate([number[each.pairs[index][0] + at] for each, at in zip(found, offsets, strict=False)])
             by_row = stable_order(rows)
             pairs.append((rows[by_row], np.concatenate([each.pairs[index][1] for each in found])[by_row]))
-        return Matches(ticks[order], pairs)
+        return Matches(ticks[order], pairs, count_up_to(offsets[1:], order) if len(found) > 1 else NONE)
 
     def take_as_seen(self) -> None:
         """The matches of all rows so far have come out already, from an earlier run."""

@@ -4,7 +4,7 @@ Rows go by (place, rank). A stream can still supply any row from (its clock, its
 only if no stream's such frontier sorts before it. A row that is behind has the place of the clock that it met.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -19,6 +19,8 @@ from tailrace.state.arrays import Mask
 from tailrace.state.stateful import Stateful, stored
 
 PLACE = "#place"
+ORDINAL = "#ordinal"
+"""In a partition of a query: a row's number in the one order of all partitions' rows."""
 
 
 class Overflow(Protocol):
@@ -103,6 +105,19 @@ class WaitingRows(Stateful):
 
 
 @dataclass(frozen=True)
+class Context:
+    """What a partition must know of a beat of which it has only its own keys' rows.
+
+    It has the rows with these `ordinals`. Those at the positions `foreign` are other partitions', and only tick here.
+    `earliest` has, for an input with a Leeway and rows that are behind, what that says of each of its rows.
+    """
+
+    ordinals: Int64s
+    foreign: Int64s
+    earliest: Mapping[int, Int64s]
+
+
+@dataclass(frozen=True)
 class Merged:
     """For each stream its rows, and their positions in the one order.
 
@@ -117,6 +132,11 @@ class Merged:
     is_news: Mask
     clock: int
     own_times: Int64s | None
+    context: Context | None = None
+
+    def ordinal(self, position: int) -> int:
+        """It tells the order of rows in different partitions."""
+        return int(self.context.ordinals[position]) if self.context else 0
 
     def cqseqs(self, queue: int) -> Int64s:
         return instants(self.rows[queue][CQSEQ.name])

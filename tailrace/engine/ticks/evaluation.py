@@ -23,6 +23,8 @@ MAX_CALL_ROWS = 262_144
 SEAT = "#seat"
 SHOWN_END = "#shown end"
 """A mark of ticks among which some are of rows that are behind: the end that the query sees, which may go back."""
+ROW, TIE = "#row", "#tie"
+"""Marks of a partition's ticks: the ORDINAL of the row that caused each, or else -1, and what orders those that tie."""
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,7 @@ class Ticks:
             return rows
         bounds = {bound.value: as_times(self.bound(bound), time_type) for bound in Bound}
         constants = {name: values.take(self.marks[SEAT]) for name, values in self.constants.items()}
-        marks = {name: values for name, values in self.marks.items() if name not in (MET, SHOWN_END)}
+        marks = {name: values for name, values in self.marks.items() if name not in (MET, SHOWN_END, ROW, TIE)}
         return {TICKS: pa.table({TICK: self.numbers, **bounds, **marks, **constants}), **rows}
 
 
@@ -146,6 +148,9 @@ class Failed:
     number: int = 0
     start: int | None = None
     """That of its window, if the failure is a tick's and not a row's."""
+    row: int = 0
+    tie: int = 0
+    """In a partition, these are its marks ROW and TIE."""
 
 
 def evaluate(plan: QueryPlan, ticks: Ticks, database: Connection) -> Iterator[Evaluated | Failed]:
@@ -158,7 +163,8 @@ def evaluate(plan: QueryPlan, ticks: Ticks, database: Connection) -> Iterator[Ev
         for result in by_halves(lambda start, end: _call(plan, ticks[start:end], database), *call):
             if isinstance(result, Culprit):
                 at = result.item
-                yield Failed(int(ticks.ends[at]), result.error, int(ticks.numbers[at]), int(ticks.starts[at]))
+                marks = (int(ticks.marks[name][at]) for name in (ROW, TIE) if name in ticks.marks)
+                yield Failed(int(ticks.ends[at]), result.error, int(ticks.numbers[at]), int(ticks.starts[at]), *marks)
             else:
                 yield result
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tailrace.duck.comparing import key_values
 from tailrace.duck.connection import Connection, conform
-from tailrace.engine.streams.merger import WaitingRows
+from tailrace.engine.streams.merger import Merged, WaitingRows
 from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.evaluation import Evaluated, Failed, Ticks, evaluate, with_bounds
 from tailrace.engine.windows.ticker import MAX_EMPTY_WINDOWS
@@ -17,9 +17,11 @@ from tailrace.model.definitions import arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import FOREVER, Int64s
 from tailrace.plan.plans import Emit, QueryPlan, Shared, Whole
+from tailrace.state import stateful
 from tailrace.state.arrays import Mask, starts_run
 from tailrace.state.delta import Delta, consolidated
 from tailrace.state.key_bytes import value_bytes
+from tailrace.state.parts import Part
 from tailrace.state.ranges import Ranges
 from tailrace.state.stateful import Stateful, stored, weigh
 from tailrace.state.store import ALREADY, NEVER, Spans
@@ -162,6 +164,7 @@ def cancelled_by_value(changes: Delta[Int64s], rows: pa.Table, plan: QueryPlan) 
 
 class Query(Stateful):
     STATE = stored("changes")
+    partition_count = 1
 
     def __init__(self, plan: QueryPlan, position: Position, database: Connection) -> None:
         self._plan = plan
@@ -169,6 +172,8 @@ class Query(Stateful):
         self._database = database
         self._schema = arrow_schema(plan.columns)
         self._muted = False
+        self.leave_to: Callable[[Ticks], None] | None = None
+        """If this is set, it gets the ticks with their rows, and sees to their evaluation."""
         self.misses: list[tuple[int, Int64s]] = []
         """The cqseqs of rows from behind the clock that it has had to leave out, each with its stream's number."""
         compares = plan.output.emit is not Emit.RSTREAM and isinstance(plan.strategy, Shared | Whole)
@@ -245,6 +250,16 @@ class Query(Stateful):
         """Evaluate all that is due. Without `every_tick`, only the last matters."""
         raise NotImplementedError
 
+    def take_merged(self, beat: Merged) -> Outputs:
+        """A partition has this in place of `push` and `step`. No stream's rows wait in it."""
+        raise NotImplementedError
+
+    def save(self) -> dict[str, pa.Table | Part]:
+        return dict(stateful.save(self))
+
+    def restore(self, saved: dict[str, pa.Table | Part]) -> None:
+        stateful.restore(self, saved)
+
     def output_clock(self) -> int:
         """Return the earliest stamp that can still come out."""
         raise NotImplementedError
@@ -296,6 +311,9 @@ class Query(Stateful):
         if self._muted or self.finished:
             return
         for call in ticks.calls():
+            if self.leave_to:
+                self.leave_to(call)
+                continue
             for result in evaluate(self.plan, call, self._database):
                 yield self.output(result)
                 if self.finished:

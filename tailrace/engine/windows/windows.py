@@ -33,6 +33,8 @@ class Beat:
     ticking: Int64s
     clock: int
     own_times: Int64s | None = None
+    ordinals: Int64s | None = None
+    """In a partition, the ORDINAL that each row is to be kept with."""
 
     def times_of(self, positions: Int64s) -> Int64s:
         """Return those rows' own times."""

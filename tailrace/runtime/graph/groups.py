@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from tailrace.engine.shared.cohort import Cohort
 from tailrace.model.times import SECOND
+from tailrace.plan.plans import QueryPlan, Shared
+from tailrace.plan.routing import routing_of
 from tailrace.runtime.graph.shared_join import SharedJoin, gathered
 from tailrace.runtime.graph.shared_round import SharedRound
 from tailrace.runtime.nodes.channels import Outbox
-from tailrace.runtime.nodes.sources import Services, Source, wall_clock
+from tailrace.runtime.nodes.sources import Services, Sink, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.tasks.own_task import OwnTask
 from tailrace.runtime.tasks.query_batch import QueryBatch
@@ -47,6 +49,17 @@ class TaskGroups:
     def sharing_turns_with(self, task: Task) -> Sequence[Task]:
         """It is one of them."""
         return self.join_of[task].tasks if task in self.join_of else [task]
+
+    def partition_count(self, plan: QueryPlan, sources: Sequence[Source | None], consumer: Sink | None = None) -> int:
+        """Return that for a new query with windows of its own, which replaces any that works for its `consumer`.
+
+        Only the first of several joins that could share their state is partitioned, so that the others still do.
+        """
+        count = self._services.pool.partition_count
+        if count == 1 or isinstance(plan.strategy, Shared) or not routing_of(plan).keys:
+            return 1
+        joins = self.joins.get((*sources, plan.join_key), ())
+        return 1 if any(task.consumer is not consumer for join in joins for task in join.tasks) else count
 
     def _batches_of(self, stream: StreamNode) -> list[QueryBatch]:
         return [batch for (source, _), batch in self.query_batches.items() if source is stream]

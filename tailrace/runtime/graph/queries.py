@@ -111,7 +111,7 @@ def attach(
             if isinstance(source, TableSink):
                 source.followers += 1
         kind = SharedTask if isinstance(plan.strategy, Shared) else OwnTask
-        query = new_query(plan, position, graph.services)
+        query = new_query(plan, position, graph.services, graph.groups.partition_count(plan, sources, consumer))
         lag = Lag.from_progress(progress["lag"], sources, query, graph.services) if progress.get("lag") else None
         task: Task = kind(name, query, sink, consumer, sources, graph.services, lag, helpers)
         for (stream, _), helper in zip(plan.inner, helpers, strict=True):

@@ -108,6 +108,8 @@ class SharedJoin:
 
     def point(self) -> object:
         """Return what is equal for shared joins that will have the same ticks from now on. None is equal to nothing."""
+        if self.tasks[0].query.partition_count > 1:
+            return None
         windows, position = self.windows, self.tasks[0].query.position
         # Floors are cqseqs, and so say nothing of rows that were read in another order.
         if any(each.lag or each.stopped or each.query.position.by_time for each in self.tasks):
@@ -146,7 +148,7 @@ class SharedJoin:
         return [each for each in self.tasks if not each.stopped]
 
     def _fit_windows(self) -> None:
-        if not self.tasks:
+        if not self.tasks or self.tasks[0].query.partition_count > 1:
             return
         for task in self.tasks:
             task.use_windows(self.windows, is_shared=len(self.tasks) > 1)

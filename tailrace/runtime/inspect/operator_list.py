@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
+from tailrace.cluster.keyed.kinds import PartitionedPattern, PartitionedWindows
 from tailrace.engine.eddy import Gauge
 from tailrace.engine.patterns.query import PatternQuery
 from tailrace.engine.relational.merged_query import MergedQuery
@@ -79,7 +80,12 @@ def facts_of(operator: Operator, task: Task, groups: TaskGroups) -> Facts:
         case Cohort(plan=shape) as cohort:
             kind = "join" if shape.tables else "evaluate"
             return Facts(kind, shape.evaluation.calls + shape.tables_read, cohort.rows_in, cohort.rows_out)
-        case PatternQuery(rows_in=rows_in):
+        case PartitionedWindows(rows_in=rows_in):
+            windows = ", ".join(f"{each.relation.name} {each.window}" for each in plan.inputs)
+            described = f"{windows}, in {query.partition_count} partitions{plan.tables_read}"
+            kind = "join" if len(plan.inputs) > 1 else "window"
+            return Facts(kind, described, rows_in, query.position.rows_made, query.state_bytes())
+        case PatternQuery(rows_in=rows_in) | PartitionedPattern(rows_in=rows_in):
             described = plan.text[:LONGEST_DESCRIPTION]
             return Facts("pattern", described, rows_in, query.position.rows_made, query.state_bytes())
     assert isinstance(query, MergedQuery)

@@ -1,6 +1,5 @@
 """Why a query is silent."""
 
-from tailrace.engine.patterns.query import PatternQuery
 from tailrace.model.times import format_instant
 from tailrace.runtime.nodes.sources import Source
 from tailrace.runtime.nodes.stream import StreamNode
@@ -41,7 +40,7 @@ def waiting_for(task: Task) -> str:
         return _through(task, slowest, f"the clock of {_name(slowest)} to reach {format_instant(due)}{stands}")
     if isinstance(slowest, StreamNode) and (due := slowest.clock.next_release) is not None:
         return f"the clock of {_name(slowest)} to reach {format_instant(due)}{stands}"
-    if isinstance(query, PatternQuery):
+    if query.plan.pattern:
         return _through(task, slowest, f"rows of {' or '.join(map(_name, task.stream_nodes))} that complete a match")
     which = f" with {query.plan.shared.predicate}" if query.plan.shared.predicate.conjuncts else ""
     return _through(task, slowest, f"a row of {' or '.join(map(_name, task.stream_nodes))}{which}")

@@ -4,11 +4,11 @@ from bisect import bisect_left
 
 import numpy as np
 
-from tailrace.engine.relational.merged_query import MergedQuery
+from tailrace.engine.relational.windowed_query import WindowedQuery
 from tailrace.engine.ticks.evaluation import Failed
 from tailrace.engine.ticks.query import Emitted
 from tailrace.engine.windows import reach
-from tailrace.model.times import EARLIEST, FOREVER, Int64s, Span
+from tailrace.model.times import EARLIEST, FOREVER, NO_TIME, Int64s, Span
 from tailrace.plan.plans import Emit
 from tailrace.runtime.tasks.rewinding import Replay, Rewinder
 from tailrace.runtime.tasks.task import Task
@@ -20,16 +20,16 @@ from tailrace.state.ranges import NO_RANGES, Ranges
 class Revising:
     """One round's. A query that ticks on rows revises nothing: it only gets the windows that it should have had."""
 
-    def __init__(self, task: Task, live: MergedQuery, rewinder: Rewinder) -> None:
+    def __init__(self, task: Task, live: WindowedQuery, rewinder: Rewinder) -> None:
         self._task, self._live, self._rewinder = task, live, rewinder
         self._plan, self._position = live.plan, live.position
         self._gap = reach.session_gap(live.plan)
         self._restates = self._plan.revises and task.restates_output and not self._plan.output.replaces
 
-    def run(self, touches: list[Touch], old_start: int | None) -> MergedQuery | None:
+    def run(self, touches: list[Touch], old_start: int | None) -> WindowedQuery | None:
         """Return any query that is to take the live one's place. It has gained the ticks up to `old_start`."""
         # A row among the empty windows that the live query has counted must start that count again.
-        oldest = min(self._rewinder.oldest_clock(self._live), self._live.windows.quiet_since)
+        oldest = min(self._rewinder.oldest_clock(self._live), self._live.quiet_since)
         if not self._restates:
             for touch in touches if not self._plan.output.replaces else ():
                 self._task.miss(touch[self._is_too_late(touch)])
@@ -110,7 +110,7 @@ class Revising:
         else:
             self._task.miss(touch[~self._is_too_late(touch)])
 
-    def _replay(self, touches: list[Touch], ticks: Ranges, until: int) -> MergedQuery | None:
+    def _replay(self, touches: list[Touch], ticks: Ranges, until: int) -> WindowedQuery | None:
         live, plan, task = self._live, self._plan, self._task
         lows = [
             min((int(each.places.min()) for each in touches if each.stream is stream), default=FOREVER)
@@ -135,7 +135,7 @@ class Revising:
             replay.query.close()
             return None
         query = replay.query.as_new() if is_silent else replay.query
-        if plan.output.replaces and live.windows.latest and not query.windows.latest:
+        if plan.output.replaces and live.latest_end != NO_TIME and query.latest_end == NO_TIME:
             # No tick is left to take the place of the one that its table has.
             for touch in touches:
                 task.miss(touch)
@@ -147,7 +147,7 @@ class Revising:
         query.misses.clear()
         return query
 
-    def _tick_again(self, query: MergedQuery) -> None:
+    def _tick_again(self, query: WindowedQuery) -> None:
         position = self._position
         if not self._plan.output.replaces:
             query.take_as_emitted(query.latest_again() if position.last_good_tick is not None else iter(()))

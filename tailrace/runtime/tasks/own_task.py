@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from tailrace.cluster.lineage import Tables
 from tailrace.engine.relational.group_query import GroupQuery
 from tailrace.engine.relational.merged_query import MergedQuery
 from tailrace.engine.relational.merged_windows import MergedWindows
 from tailrace.engine.relational.table_changes import as_removals
+from tailrace.engine.relational.windowed_query import WindowedQuery
 from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.query import Outputs, Position
 from tailrace.engine.windows import reach
@@ -19,6 +21,7 @@ from tailrace.engine.windows.reach import first_needed
 from tailrace.model.definitions import CQSEQ
 from tailrace.model.errors import SqlError
 from tailrace.model.times import FOREVER, instants
+from tailrace.plan.routing import routing_of
 from tailrace.runtime.nodes.holder import StateHolder
 from tailrace.runtime.nodes.sources import Offset, Source
 from tailrace.runtime.nodes.stream import StreamNode
@@ -29,10 +32,9 @@ from tailrace.runtime.tasks.own_revising import Revising
 from tailrace.runtime.tasks.past_ticks import Mark, PastTicks
 from tailrace.runtime.tasks.rewinding import Rewinder
 from tailrace.runtime.tasks.slices import past_together, read_slice
-from tailrace.runtime.tasks.starting import begin_if_known, new_query
+from tailrace.runtime.tasks.starting import begin_if_known, new_query, restored_query
 from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.tasks.touches import Touch, touch_at, touches_of
-from tailrace.state import stateful
 
 
 class OwnTask(Task, StateHolder):
@@ -46,12 +48,16 @@ class OwnTask(Task, StateHolder):
 
     @cached_property
     def _rewinder(self) -> Rewinder:
-        def blank(position: Position) -> MergedQuery:
-            query = new_query(self.query.plan, position, self._services)
-            assert isinstance(query, MergedQuery)
+        def second_query(position: Position, saved: Tables | None) -> WindowedQuery:
+            plan, services = self.query.plan, self._services
+            if saved is None:
+                query = new_query(plan, position, services, self.query.partition_count)
+            else:
+                query = restored_query(plan, position, services, saved)
+            assert isinstance(query, WindowedQuery)
             return query
 
-        return Rewinder(self, blank)
+        return Rewinder(self, second_query)
 
     @cached_property
     def _touches(self) -> list[Touch]:
@@ -60,14 +66,14 @@ class OwnTask(Task, StateHolder):
 
     @property
     def _can_rewind(self) -> bool:
-        return isinstance(self.query, MergedQuery) and not (self.query.plan.followed or self.query.finished)
+        return isinstance(self.query, WindowedQuery) and not (self.query.plan.followed or self.query.finished)
 
     def rereads(self, stream: StreamNode) -> bool:
         return self._can_rewind and (self.query.plan.revises or any(each.is_revised for each in self.stream_nodes))
 
     def needs_rows_from(self, stream: StreamNode) -> int | None:
         is_fixed = all(not each.is_revised and each.floor >= (each.fed.clock or FOREVER) for each in self.stream_nodes)
-        if is_fixed or not isinstance(self.query, MergedQuery):
+        if is_fixed or not isinstance(self.query, WindowedQuery):
             return None
         return self._rewinder.needs_rows_from(self.query, stream)
 
@@ -126,9 +132,9 @@ class OwnTask(Task, StateHolder):
 
     def restore(self, key: SnapshotKey, snapshot: Snapshot, sharers: Sequence[Task]) -> None:
         """All that it would emit on the way has been committed already, so it is muted meanwhile."""
-        blank, query = self.query, new_query(self.query.plan, Position(**snapshot.facts["position"]), self._services)
+        blank = self.query
         try:
-            stateful.restore(query, snapshot.tables)
+            query = restored_query(blank.plan, Position(**snapshot.facts["position"]), self._services, snapshot.tables)
         except (LookupError, ValueError) as error:
             raise UnusableSnapshotError(f"does not fit this release's operators ({error})") from error
         fed, self.query = self._note_restored(key, snapshot), query
@@ -231,7 +237,7 @@ class OwnTask(Task, StateHolder):
     def _capture(self, facts: dict[str, Any]) -> Snapshot:
         position = {"position": self.query.position.as_json()}
         tables, more = self._rewinder.save()
-        return Snapshot(self.layout, dict(stateful.save(self.query)) | tables, facts | position | more)
+        return Snapshot(self.layout, self.query.save() | tables, facts | position | more)
 
     def _after_ticks(self) -> None:
         query = self.query
@@ -242,7 +248,7 @@ class OwnTask(Task, StateHolder):
             for touch in self._touches:
                 self.lag.note_touched(self.stream_nodes.index(touch.stream), touch.places)
             self._touches.clear()
-        elif isinstance(query, MergedQuery):
+        elif isinstance(query, WindowedQuery):
             touches, self._touches[:] = list(self._touches), []
             if touches or (query.plan.revises and self.turn and self.turn.round.starts_earlier):
                 self._revise(query, touches)
@@ -251,11 +257,11 @@ class OwnTask(Task, StateHolder):
                 and self.rereads(first := self.stream_nodes[0])
                 and self.needs_rows_from(first) is not None
             ):
-                assert isinstance(self.query, MergedQuery)
+                assert isinstance(self.query, WindowedQuery)
                 self._rewinder.note_progress(self.query)
         super()._after_ticks()
 
-    def _revise(self, query: MergedQuery, touches: list[Touch]) -> None:
+    def _revise(self, query: WindowedQuery, touches: list[Touch]) -> None:
         before = None
         for index, stream in enumerate(self.stream_nodes if query.plan.revises else ()):
             before = self.lower_start(index, stream.clock.state.origin) if before is None else before
@@ -274,14 +280,15 @@ class OwnTask(Task, StateHolder):
             # Recovery repeats the rows after a snapshot, but not this step.
             self.forget_snapshot()
 
-    def _refill_queues(self, query: MergedQuery, changed_from: int) -> None:
+    def _refill_queues(self, query: WindowedQuery, changed_from: int) -> None:
         """Another of its streams has no clock yet, so all its rows still wait."""
         since = min(changed_from, *(queue.next_place for queue in query.queues))
-        self.query, position = new_query(query.plan, query.position, self._services), query.position
+        position = query.position
+        self.query = new_query(query.plan, position, self._services, query.partition_count)
         if not self.ticks_with_others:
             query.close()
         self.ticks_with_others = False
-        for index, (stream, clock) in enumerate(zip(self.stream_nodes, query.windows.clocks, strict=False)):
+        for index, (stream, clock) in enumerate(zip(self.stream_nodes, query.clocks, strict=False)):
             after = 0 if stream.stream.archived else (position.firsts or position.seen)[index]
             past = self.past_of(stream).read(since, FOREVER, query.columns_read(index), after)
             for release in () if clock is None else past:
@@ -309,11 +316,17 @@ class OwnTask(Task, StateHolder):
         position.seen, position.by_time, position.last_met = list(was.seen), was.by_time, was.last_met
         position.passed = list(was.passed) if old.sources == self.sources else []
         is_alike = (before.plan.inputs, before.plan.probes, old.sources) == (plan.inputs, plan.probes, self.sources)
-        if is_alike and isinstance(before, MergedQuery) and isinstance(query, MergedQuery):
-            query.take_over(before, copy=old.ticks_with_others)
-            position.firsts = was.firsts
-            return True
-        return False
+        if not (is_alike and isinstance(before, WindowedQuery) and isinstance(query, WindowedQuery)):
+            return False
+        if before.partition_count > 1 and routing_of(plan).keys != routing_of(before.plan).keys:
+            return False
+        if query.partition_count != before.partition_count:
+            query.close()
+            self.query = query = new_query(plan, position, self._services, before.partition_count)
+            assert isinstance(query, WindowedQuery)
+        query.take_over(before, copy=old.ticks_with_others)
+        position.firsts = was.firsts
+        return True
 
     def _needed_since(self, stream: StreamNode, resumes: bool) -> int | None:
         return history.needed_since(

@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tailrace.engine.relational.merged_query import MergedQuery
+from tailrace.cluster.lineage import Tables
+from tailrace.engine.relational.windowed_query import WindowedQuery
 from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.evaluation import Failed
 from tailrace.engine.ticks.query import Emitted, Position
@@ -26,7 +27,6 @@ from tailrace.model.times import EARLIEST, FOREVER, MINUTE, Int64s, instants
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.tasks.history import rows_before
 from tailrace.runtime.tasks.task import Task
-from tailrace.state import stateful
 from tailrace.state.ranges import Ranges
 
 # Where rows can be read back, points only save time, and are kept for this long.
@@ -54,7 +54,7 @@ class Point:
 class Replay:
     """The second query, with its outputs. It `has_caught_up` if it can take the place of the first."""
 
-    query: MergedQuery
+    query: WindowedQuery
     outputs: list[Emitted | Failed] = field(default_factory=list)
     has_caught_up: bool = False
 
@@ -70,9 +70,9 @@ class Replay:
 
 
 class Rewinder:
-    """For one task. `new_query` makes its query with empty windows."""
+    """For one task. `new_query` makes its query, with saved windows or else with empty ones."""
 
-    def __init__(self, task: Task, new_query: Callable[[Position], MergedQuery]) -> None:
+    def __init__(self, task: Task, new_query: Callable[[Position, Tables | None], WindowedQuery]) -> None:
         self._task, self._streams, self._new_query = task, task.stream_nodes, new_query
         self._points: list[Point] = []
         self.has_rewound = False
@@ -85,7 +85,7 @@ class Rewinder:
     def _needs_points(self) -> bool:
         return not all(each.log and each.floor <= EARLIEST for each in self._streams)
 
-    def needs_rows_from(self, live: MergedQuery, stream: StreamNode) -> int:
+    def needs_rows_from(self, live: WindowedQuery, stream: StreamNode) -> int:
         edge = self._points[0].edges[self._streams.index(stream)] - 1 if self._points else -FOREVER
         floor, clock = self._task.floor_of(stream), stream.fed.clock or EARLIEST
         if stream.log:
@@ -94,16 +94,16 @@ class Rewinder:
             return min(since, edge) if self._points else since
         return edge if edge < floor else reach.first_needed(live.plan, min(floor, live.position.clock))
 
-    def note_progress(self, live: MergedQuery) -> None:
+    def note_progress(self, live: WindowedQuery) -> None:
         """Save a point if one is due, and drop those that a later one makes needless."""
-        if not (self._needs_points or self.has_rewound) or None in live.windows.clocks:
+        if not (self._needs_points or self.has_rewound) or None in live.clocks:
             return
         points, horizon, clock = self._points, self._horizon(live), live.position.clock
         if points:
             rows = sum(self._task.rows_fed) - sum(points[-1].lasts)
             is_due = 2 * (clock - points[-1].clock) > clock - horizon and rows * _BYTES_FOR_A_ROW >= points[-1].nbytes
         if not points or is_due:
-            points.append(self._point(live, [each or 0 for each in live.windows.clocks]))
+            points.append(self._point(live, [each or 0 for each in live.clocks]))
         while len(points) > 1 and self._precedes(points[1], self._horizons(live)):
             del points[0]
 
@@ -123,21 +123,21 @@ class Rewinder:
             own = {name.removeprefix(_POINT): table for name, table in tables.items() if name.startswith(_POINT)}
             self._points = [Point(**facts[_POINT], tables=own)]
 
-    def oldest_clock(self, live: MergedQuery) -> int:
+    def oldest_clock(self, live: WindowedQuery) -> int:
         """A row that no tick from this time on depends on is in no windows that are kept."""
         clocks = [live.position.clock, *(each.clock for each in self._points)]
         if live.plan.output.replaces and (gap := reach.session_gap(live.plan)):
             # The table has the session that closed last.
-            clocks.append(live.windows.latest_start - gap)
+            clocks.append(live.latest_start - gap)
         return min(clocks)
 
-    def can_replay(self, live: MergedQuery, stream: StreamNode, place: int, since: int) -> bool:
+    def can_replay(self, live: WindowedQuery, stream: StreamNode, place: int, since: int) -> bool:
         """With a session, only the replay itself can tell."""
         lows = [place if each is stream else FOREVER for each in self._streams]
         since = place - 2 * gap if (gap := reach.session_gap(live.plan)) else since
         return self._point_before(lows) is not None or self._has_rows(live, since)
 
-    def replay(self, live: MergedQuery, lows: list[int], since: int, until: int, heard_after: int) -> Replay | None:
+    def replay(self, live: WindowedQuery, lows: list[int], since: int, until: int, heard_after: int) -> Replay | None:
         """Go over rows of which each stream's have changed from its `lows` on. Return None if they are not kept.
 
         Empty windows need the rows `since` some place. The ticks `until` a time are wanted, or with FOREVER, all.
@@ -149,7 +149,7 @@ class Rewinder:
             return None
         return self._run(self._start(live, point, heard_after), live, point, since, lows, until)
 
-    def _replay_sessions(self, live: MergedQuery, lows: list[int], gap: int, until: int, heard: int) -> Replay | None:
+    def _replay_sessions(self, live: WindowedQuery, lows: list[int], gap: int, until: int, heard: int) -> Replay | None:
         """A session may be of any length, so the replay starts earlier until none that matters may have been cut."""
         [place], [stream], back = lows, self._streams, 4 * gap
         while True:
@@ -160,8 +160,8 @@ class Rewinder:
             self._run(replay, live, None, since, lows, until)
             opened, closed = replay.bounds()
             starts = [int(opened[closed > place].min(initial=FOREVER))]
-            starts += [replay.query.windows.latest_start] * (live.plan.output.replaces and replay.has_caught_up)
-            first = min([*starts, replay.query.windows.inputs[0].window.earliest(FOREVER)])
+            starts += [replay.query.latest_start] * (live.plan.output.replaces and replay.has_caught_up)
+            first = min([*starts, replay.query.earliest(FOREVER)])
             is_whole = since <= (stream.clock.state.origin or EARLIEST) - 1 and self._has_rows(live, -FOREVER)
             if first >= since + gap + 1 or is_whole:
                 return replay
@@ -171,18 +171,16 @@ class Rewinder:
                 return None
             back *= 4
 
-    def _start(self, live: MergedQuery, point: Point | None, heard_after: int) -> Replay:
+    def _start(self, live: WindowedQuery, point: Point | None, heard_after: int) -> Replay:
         was = live.position
         clock = max(heard_after, was.start or EARLIEST, point.clock if point else -FOREVER)
-        query = self._new_query(replace(was, clock=clock, seen=[FOREVER] * len(was.seen), rows_made=0, skipped=[]))
-        if point:
-            stateful.restore(query, point.tables)
-        return Replay(query)
+        position = replace(was, clock=clock, seen=[FOREVER] * len(was.seen), rows_made=0, skipped=[])
+        return Replay(self._new_query(position, point.tables if point else None))
 
     def _run(
-        self, replay: Replay, live: MergedQuery, point: Point | None, since: int, lows: list[int], until: int
+        self, replay: Replay, live: WindowedQuery, point: Point | None, since: int, lows: list[int], until: int
     ) -> Replay:
-        query, clocks = replay.query, [each or 0 for each in live.windows.clocks]
+        query, clocks = replay.query, [each or 0 for each in live.clocks]
         is_session, kept = reach.session_gap(live.plan), [each for each in self._points if self._precedes(each, lows)]
         starts = [edge - 1 for edge in point.edges] if point else [since] * len(clocks)
         start = max(live.position.start or EARLIEST, since)
@@ -198,14 +196,14 @@ class Rewinder:
                 if not query.has_begun:
                     query.begin(start)
                     if len(live.plan.inputs) == 1 and Ranges.from_json(live.position.skipped).within(since, since):
-                        query.windows.inputs[0].window.begin_in_gap()
+                        query.begin_in_gap()
                 replay.outputs += query.step(every_tick=True)
             starts = ends
             if not query.has_begun:
                 continue
             if cut == FOREVER:
                 self._points, replay.has_caught_up, self.has_rewound = kept, True, True
-            elif until < cut <= self.oldest_clock(live) and query.windows.inputs[0].window.earliest(cut) > until:
+            elif until < cut <= self.oldest_clock(live) and query.earliest(cut) > until:
                 break
             elif self._is_worth_saving(live, cut, kept) and (point or _is_whole(query, since, cut)):
                 kept.append(own := self._point(query, [min(cut - 1, clock) for clock in clocks]))
@@ -214,7 +212,7 @@ class Rewinder:
                     own.edges[index], own.lasts[index] = point.edges[index], point.lasts[index]
         return replay
 
-    def _cuts(self, live: MergedQuery, since: int, low: int, until: int, is_session: bool) -> Iterator[int]:
+    def _cuts(self, live: WindowedQuery, since: int, low: int, until: int, is_session: bool) -> Iterator[int]:
         """Yield the times at which to stop and look. Points near the clock keep the next straggler's replay short."""
         clock = live.position.clock
         if until < FOREVER and not is_session:
@@ -230,12 +228,12 @@ class Rewinder:
         )
         yield FOREVER
 
-    def _is_worth_saving(self, live: MergedQuery, cut: int, points: list[Point]) -> bool:
+    def _is_worth_saving(self, live: WindowedQuery, cut: int, points: list[Point]) -> bool:
         clock = live.position.clock
         return self._horizon(live) <= cut <= clock and (not points or cut - points[-1].clock > clock - cut)
 
     def _slices(
-        self, live: MergedQuery, point: Point | None, starts: list[int], ends: list[int], clocks: list[int]
+        self, live: WindowedQuery, point: Point | None, starts: list[int], ends: list[int], clocks: list[int]
     ) -> Iterator[dict[int, Release]]:
         """Yield the next rows of the stream that is least far on, and at first those of all."""
         readers, reached, firsts = [], [-FOREVER] * len(starts), rows_before(live.position, self._streams)
@@ -257,8 +255,8 @@ class Rewinder:
             yield news
             turn = [int(np.argmin(reached))] if min(reached) < FOREVER else []
 
-    def _point(self, query: MergedQuery, edges: list[int]) -> Point:
-        return Point(query.windows.reached, edges, self._task.rows_fed, dict(stateful.save(query)))
+    def _point(self, query: WindowedQuery, edges: list[int]) -> Point:
+        return Point(query.reached, edges, self._task.rows_fed, query.save())
 
     def _point_before(self, lows: list[int]) -> Point | None:
         usable = (each for each in reversed(self._points) if self._precedes(each, lows))
@@ -271,7 +269,7 @@ class Rewinder:
     def _precedes(point: Point, places: list[int]) -> bool:
         return all(edge < place for edge, place in zip(point.edges, places, strict=True))
 
-    def _horizons(self, live: MergedQuery) -> list[int]:
+    def _horizons(self, live: WindowedQuery) -> list[int]:
         """Return, for each stream, the earliest place from which a point is to serve.
 
         An idle stream that the query has passed may be any way behind, and must not have all rows kept for it.
@@ -279,21 +277,21 @@ class Rewinder:
         floors = map(self._task.floor_of, self._streams)
         return [
             max(floor, (clock or EARLIEST) - _CACHED) if each.log or clock != fed.clock else floor
-            for each, floor, clock, fed in zip(self._streams, floors, live.windows.clocks, self._task.fed, strict=False)
+            for each, floor, clock, fed in zip(self._streams, floors, live.clocks, self._task.fed, strict=False)
         ]
 
-    def _horizon(self, live: MergedQuery) -> int:
+    def _horizon(self, live: WindowedQuery) -> int:
         return min(live.position.clock, *self._horizons(live))
 
-    def _has_rows(self, live: MergedQuery, since: int) -> bool:
+    def _has_rows(self, live: WindowedQuery, since: int) -> bool:
         """No row is older than its stream's origin."""
         places = (max(since, (each.clock.state.origin or -FOREVER) - 1) for each in self._streams)
         wanted = zip(self._streams, places, rows_before(live.position, self._streams), strict=True)
         return all(each.past.has_rows_from(place, after) for each, place, after in wanted)
 
 
-def _is_whole(query: MergedQuery, since: int, clock: int) -> bool:
+def _is_whole(query: WindowedQuery, since: int, clock: int) -> bool:
     """Have windows that started empty got all the rows that matter from this clock on?"""
     if gap := reach.session_gap(query.plan):
-        return query.windows.inputs[0].window.earliest(clock) > since + gap
+        return query.earliest(clock) > since + gap
     return since <= (reach.first_needed(query.plan, clock) if query.plan.revises else EARLIEST)

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+from tailrace.cluster.keyed.kinds import PartitionedPattern, PartitionedWindows
+from tailrace.cluster.keyed.query import saved_partition_count
+from tailrace.cluster.lineage import Tables
 from tailrace.engine.patterns.event_query import EventQuery
 from tailrace.engine.patterns.recognize_query import RecognizeQuery
 from tailrace.engine.relational.kinds import OPERATORS
@@ -17,9 +20,12 @@ from tailrace.runtime.tasks import history
 from tailrace.state.ranges import Ranges
 
 
-def new_query(plan: QueryPlan, position: Position, services: Services) -> Query:
-    """Return one with empty windows."""
+def new_query(plan: QueryPlan, position: Position, services: Services, partition_count: int = 1) -> Query:
+    """Return one with empty windows. If it is to have partitions, its plan must have keys for those."""
     database = services.connect(plan)
+    if partition_count > 1:
+        partitioned = PartitionedPattern if plan.pattern else PartitionedWindows
+        return partitioned(plan, position, database, services.new_overflow, services.pool, partition_count)
     if isinstance(plan.strategy, Shared):
         return SharedQuery(plan, position, database)
     if plan.pattern:
@@ -28,6 +34,13 @@ def new_query(plan: QueryPlan, position: Position, services: Services) -> Query:
     return OPERATORS[type(plan.strategy)](
         plan, position, database, services.new_overflow, services.read_system_table, services.spill_files
     )
+
+
+def restored_query(plan: QueryPlan, position: Position, services: Services, saved: Tables) -> Query:
+    """It has as many partitions as it had when it was saved, however many workers there are."""
+    query = new_query(plan, position, services, saved_partition_count(saved))
+    query.restore(saved)
+    return query
 
 
 def begin_if_known(query: Query, news: Sequence[Release | None]) -> bool:

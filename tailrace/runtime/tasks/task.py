@@ -160,7 +160,7 @@ class Task(Scheduled):
         """Fill its windows like those of a new query. Return whether the archives had all their rows."""
         lag, goals = self.lag, self.fed
         self.lag = self.query.position.kept_from = None
-        self.query = new_query(self.query.plan, self.query.position, self._services)
+        self.query = new_query(self.query.plan, self.query.position, self._services, self.query.partition_count)
         if lag and lag.history and self.query.position.last_good_tick is None:
             goals = [each if self._reads_archive(i) else goals[i] for i, each in enumerate(lag.history)]
         return not self.start(resumes=True, goals=goals) and all(each.archived for each in self.query.plan.streams)
@@ -170,7 +170,7 @@ class Task(Scheduled):
     def stand_at(self, clock: int) -> None:
         """Have empty windows, with no tick after this time. It must have released its state."""
         starting.stand_at(plan := self.query.plan, position := self.query.position, clock)
-        self.query = new_query(plan, position, self._services)
+        self.query = new_query(plan, position, self._services, self.query.partition_count)
 
     def fill_again(self, tables: Mapping[TableSink, Release]) -> bool:
         """Follow `stand_at`, given the tables as they stand. Return whether its streams had all the rows it needs."""

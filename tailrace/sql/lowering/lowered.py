@@ -198,6 +198,8 @@ def input_for(
     shown = tuple(column for column in relation.columns if column.name in read)
     columns = columns_in_view([scan]) if is_shared else shown
     spec = Input(relation, window, columns, shown, along.running, grouping=grouping, rereads=along.rereads)
+    if not (ways := node.partitioning).is_free:
+        spec = replace(spec, keyed_by=frozenset(each.name for route in ways.routes for each in route.sources))
     if not (condition or window.needs_keys or hashes):
         return spec
 

@@ -1,6 +1,6 @@
 """The lowering rule for a join that looks up each new row's partners, instead of joining whole windows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from sqlglot import exp
@@ -19,10 +19,18 @@ from tailrace.sql.rules.predicates import as_shared
 
 @dataclass(frozen=True)
 class Equality:
-    """`sides` has, by the numbers of two inputs, the SQL that must be equal. Both are of this DuckDB type."""
+    """`sides` has, by the numbers of two inputs, the SQL that must be equal. Both are of this DuckDB type.
+
+    `columns` has the names of the sides that are a column and no more.
+    """
 
     sides: dict[int, str]
     duck_type: str
+    columns: dict[int, str]
+
+
+def equal_columns(equalities: Iterable[Equality], one: int, other: int) -> tuple[tuple[str, str], ...]:
+    return tuple((each.columns[one], each.columns[other]) for each in equalities if len(each.columns) == 2)
 
 
 def by_probes(query: LogicalQuery) -> Lowered | None:
@@ -103,7 +111,8 @@ class _ProbePlanner:
             source = source if equalities else driver
             own, other = (self._hash(index, [each.sides[index] for each in equalities]) for index in (source, target))
             too_new = target in drivers and target < driver
-            lookups.append(Lookup(source, own, target, other, target not in self._optional, too_new))
+            equal = equal_columns(equalities, source, target)
+            lookups.append(Lookup(source, own, target, other, target not in self._optional, too_new, equal))
             reached.append(target)
         return Probe(driver, tuple(lookups))
 
@@ -138,5 +147,7 @@ def equality_of(condition: exp.Expr, numbers: Mapping[str, int]) -> Equality | N
     left, right = printing.types_of(sides)
     if left != right and not (left in trees.INTEGERS and right in trees.INTEGERS):
         return None
-    common, by_alias = left if left == right else "BIGINT", zip(map(min, aliases), sides, strict=True)
-    return Equality({numbers[alias]: f"CAST({as_shared(side, alias)} AS {common})" for alias, side in by_alias}, common)
+    common, by_alias = left if left == right else "BIGINT", list(zip(map(min, aliases), sides, strict=True))
+    compared = {numbers[alias]: f"CAST({as_shared(side, alias)} AS {common})" for alias, side in by_alias}
+    columns = {numbers[alias]: side.name for alias, side in by_alias if isinstance(side, exp.Column)}
+    return Equality(compared, common, columns)

@@ -12,7 +12,7 @@ from tailrace.plan.events import Condition, Follows, Step, Variable, bound_name
 from tailrace.plan.predicates import ALIAS
 from tailrace.sql.bound import failing, printing, trees
 from tailrace.sql.bound.uses import use_of
-from tailrace.sql.lowering.probes import Equality, equality_of
+from tailrace.sql.lowering.probes import Equality, equal_columns, equality_of
 from tailrace.sql.patterns.matches import columns_named
 from tailrace.sql.rules import liveness
 from tailrace.sql.rules.predicates import as_shared, for_each_row
@@ -45,6 +45,7 @@ class EventConditions:
         self.read: list[set[str]] = [set() for _ in tables]
         self.tables: list[Relation] = []
         self._partition: list[dict[str, str]] = [{} for _ in tables]
+        self._partition_values = partition
         for values in zip(*partition, strict=True):
             kind = printing.type_of(exp.Coalesce(this=values[0].copy(), expressions=[each.copy() for each in values]))
             for number, value in enumerate(values):
@@ -80,7 +81,10 @@ class EventConditions:
             each.is_used = True
         own_key, source_key = (self._key(each, equal[source]) for each in (variable, source))
         rest = [each.condition for each in due if each not in equal[source]]
-        return Step(variable, own_key, source, source_key, orders, self._condition(rest) if rest else None)
+        pairs = zip(self._partition_values[source], self._partition_values[variable], strict=True)
+        columns = tuple((a.name, b.name) for a, b in pairs if isinstance(a, exp.Column) and isinstance(b, exp.Column))
+        columns += equal_columns((each.equality for each in equal[source] if each.equality), source, variable)
+        return Step(variable, own_key, source, source_key, orders, self._condition(rest) if rest else None, columns)
 
     def keep(self, variable: int, column: str) -> None:
         self._kept[variable].add(column)
