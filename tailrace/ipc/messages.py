@@ -567,6 +567,8 @@ class Sharing:
     filter: int
     scans: dict[int, int]
     inner: dict[int, Sharing]
+    partitions: int = 1
+    """How many a new operator that has a key would have."""
 
 
 class CountSharers(Request[Sharing]):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tailrace.model import types
-from tailrace.model.definitions import Column, Stream, SystemTable
+from tailrace.model.definitions import Column, Stream
 from tailrace.model.times import Span
 from tailrace.plan.events import EventPattern
 from tailrace.plan.plans import Bound, Emit, Input, Probing, QueryPlan, Whole
@@ -45,13 +45,16 @@ def emits_history(plan: QueryPlan) -> bool:
     return any(not plan.inputs[probe.driver].window.is_now for probe in plan.probes)
 
 
+def is_evaluated_by_runtime(plan: QueryPlan) -> bool:
+    """A worker has no tables, and does not know what was shed. So it only finds the rows of each tick."""
+    return bool(plan.tables or plan.shedding.shed_logs)
+
+
 def _obstacles(plan: QueryPlan) -> Iterator[str]:
     if plan.followed:
         yield "each tick waits for an archive or active table"
-    if plan.shedding.shed_logs or any(isinstance(each, SystemTable) for each in plan.tables):
-        yield "it reads what only the runtime knows"
-    if plan.tables and (plan.pattern or any(each.filtered for each in plan.inputs)):
-        yield "a condition on its rows may read a table"
+    if is_evaluated_by_runtime(plan) and (plan.pattern or any(each.filtered for each in plan.inputs)):
+        yield "its pattern or the filter of a window may read a table"
     if plan.pattern:
         return
     first = plan.inputs[0].window

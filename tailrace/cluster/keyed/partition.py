@@ -15,13 +15,13 @@ from tailrace.engine.ticks.query import Position, Query
 from tailrace.model.times import FOREVER, NO_TIME
 from tailrace.plan.events import EventPattern
 from tailrace.plan.plans import QueryPlan
+from tailrace.plan.routing import is_evaluated_by_runtime
 
 
 class QueryPartition:
-    """A worker has no tables, so the ticks of a query that reads any go back with their rows, and not evaluated."""
-
     def __init__(self, plan: QueryPlan, site: Site) -> None:
-        self._plan = plan = replace(plan, output=replace(plan.output, offset=0, limit=None))
+        self._evaluates = not is_evaluated_by_runtime(plan)
+        self._plan = plan = replace(plan, tables=(), output=replace(plan.output, offset=0, limit=None))
         position, database = Position([0] * len(plan.streams), start=NO_TIME), site.connect(plan.settings.zone)
         self._query: Query
         if plan.pattern:
@@ -46,8 +46,8 @@ class QueryPartition:
         query, outputs, failures = self._query, list[Output](), list[Failed]()
         query.position.clock = evaluated
         query.mute(is_muted)
-        if self._plan.tables:
-            query.leave_to = lambda ticks: outputs.append(Output.unevaluated(ticks))
+        if not self._evaluates:
+            query.leave_ticks_to(lambda ticks: outputs.append(Output.unevaluated(ticks)))
         for result in query.take_merged(share.as_beat(self._plan)):
             if isinstance(result, Failed):
                 failures.append(result)
@@ -59,7 +59,7 @@ class QueryPartition:
             return report._replace(
                 latest_end=query.latest_end, earliest=query.earliest(FOREVER) if self._plan.revises else FOREVER
             )
-        return report
+        return report._replace(sweep=query.empty_at) if isinstance(query, EventQuery) else report
 
     def take_as_emitted(self) -> None:
         self._query.take_as_emitted(iter(()))

@@ -1,6 +1,7 @@
 """A query whose state is in partitions. The order of its rows, its position and its LIMIT stay in the runtime."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,9 +17,10 @@ from tailrace.duck.connection import Connection
 from tailrace.engine.streams.merger import Merged, Merger, Overflow, WaitingRows
 from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.query import Emitted, Outputs, Position, Query
+from tailrace.model.definitions import SystemTable
 from tailrace.model.times import FOREVER, Int64s
 from tailrace.plan.plans import QueryPlan
-from tailrace.plan.routing import routing_of
+from tailrace.plan.routing import is_evaluated_by_runtime, routing_of
 from tailrace.state.arrays import NONE
 from tailrace.state.stateful import stored
 
@@ -31,7 +33,7 @@ def saved_partition_count(saved: Tables) -> int:
 
 
 class PartitionedQuery(Query):
-    STATE = stored("merger", "rows_in", "merged_up_to", "dues", "sizes")
+    STATE = stored("merger", "rows_in", "merged_up_to", "dues", "sweeps", "sizes")
 
     def __init__(
         self,
@@ -39,11 +41,12 @@ class PartitionedQuery(Query):
         position: Position,
         database: Connection,
         new_overflow: Callable[[], Overflow],
+        inspect: Callable[[SystemTable], pa.Table],
         pool: Pool,
         partition_count: int,
     ) -> None:
         super().__init__(plan, position, database)
-        self.partition_count, self._keys = partition_count, routing_of(plan).keys
+        self._keys, self._inspect = routing_of(plan).keys, inspect
         self._recipe = partial(QueryPartition, plan)
         self._partitions = Partitions.empty(pool, plan.text, self._recipe, partition_count)
         self.merger = Merger(plan, new_overflow)
@@ -51,7 +54,13 @@ class PartitionedQuery(Query):
         self.merged_up_to = [0] * len(plan.streams)
         self.dues = np.full(partition_count, FOREVER)
         """When the clock alone next has an effect on each partition. Until then, it is called only for rows."""
+        self.sweeps = np.full(partition_count, FOREVER)
+        """When it is called all the same, to drop its rows."""
         self.sizes = np.zeros(partition_count, np.int64)
+
+    @property
+    def partition_count(self) -> int:
+        return len(self._partitions)
 
     @property
     def queues(self) -> list[WaitingRows]:
@@ -97,7 +106,8 @@ class PartitionedQuery(Query):
     def _take(self, beat: Merged, ticking: Int64s = NONE, earliest: Sequence[tuple[int, int, Int64s]] = ()) -> Outputs:
         """The last two are for `Shares.share`."""
         position, shares = self.position, Shares(beat, self.rows_in, self._keys, self.partition_count)
-        called = shares.with_rows | set(np.flatnonzero((self.dues <= beat.clock) | bool(len(ticking))).tolist())
+        is_due = (np.minimum(self.dues, self.sweeps) <= beat.clock) | bool(len(ticking))
+        called = shares.with_rows | set(np.flatnonzero(is_due).tolist())
         calls = {
             n: Call("take", (shares.share(n, ticking, earliest), position.clock, self._muted)) for n in sorted(called)
         }
@@ -113,13 +123,15 @@ class PartitionedQuery(Query):
         position.note_seen(self.merged_up_to)
 
     def _note(self, partition: int, report: Report) -> None:
-        self.dues[partition], self.sizes[partition] = report.due, self._partitions.slots[partition].state_bytes
+        self.dues[partition], self.sweeps[partition] = report.due, report.sweep
+        self.sizes[partition] = self._partitions.slots[partition].state_bytes
 
     def _outputs(self, gathered: Gathered) -> Outputs:
         yield from gathered.of_rows
-        if self.plan.tables:
-            for ticks in gathered.unevaluated():
-                yield from self._run(ticks)
+        if is_evaluated_by_runtime(self.plan):
+            system = (each for each in self.plan.tables if isinstance(each, SystemTable))
+            if ticks := gathered.unevaluated():
+                yield from self._run(replace(ticks, tables={each.stored_name: self._inspect(each) for each in system}))
             return
         for result in gathered.results():
             yield self._counted(result) if isinstance(result, Emitted) else result

@@ -55,12 +55,16 @@ class Output:
 
 
 class Report(NamedTuple):
-    """`due` is when the clock alone will next have an effect. The last two are as a WindowedQuery has them."""
+    """The clock alone next has an effect at `due`, and ends the use of its rows at `sweep`.
+
+    The last two are as a WindowedQuery has them.
+    """
 
     outputs: list[Output]
     failures: list[Failed]
     misses: list[tuple[int, Int64s]]
     due: int
+    sweep: int = FOREVER
     latest_end: int = NO_TIME
     earliest: int = FOREVER
 
@@ -107,11 +111,12 @@ class Gathered:
                 yield self._failed[failed]
             done = end
 
-    def unevaluated(self) -> Iterator[Ticks]:
-        """For a query that reads tables."""
-        if len(self._order):
-            ticks, holdings = self._ticks(self._order)
-            yield replace(ticks, holdings=holdings)
+    def unevaluated(self) -> Ticks | None:
+        """For a query that the runtime evaluates."""
+        if not len(self._order):
+            return None
+        ticks, holdings = self._ticks(self._order)
+        return replace(ticks, holdings=holdings)
 
     def _slots_of(self, rows: Int64s) -> Int64s:
         slots = 2 * (rows - self._first) + 1

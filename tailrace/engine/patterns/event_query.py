@@ -49,6 +49,17 @@ class EventQuery(PatternQuery):
         self.agenda = Trace(np.empty((len(self.variables), 0), np.int64))
         """The bindings that wait, by when they are next due."""
 
+    @property
+    def empty_at(self) -> int:
+        """The clock at which it drops the last of the rows that it does not keep for ever. FOREVER if it has none."""
+        pairs = zip(self._pattern.variables, (each.times for each in self.variables), strict=True)
+        lasts = [
+            int(times.at(np.array([times.first + times.size - 1]))[0]) + variable.keep + 1
+            for variable, times in pairs
+            if variable.keep is not None and times.size
+        ]
+        return max(lasts, default=FOREVER)
+
     def _next_deadline(self) -> int:
         return FOREVER if (due := self.agenda.first_key) == FOREVER else due >> 1
 

@@ -164,7 +164,6 @@ def cancelled_by_value(changes: Delta[Int64s], rows: pa.Table, plan: QueryPlan) 
 
 class Query(Stateful):
     STATE = stored("changes")
-    partition_count = 1
 
     def __init__(self, plan: QueryPlan, position: Position, database: Connection) -> None:
         self._plan = plan
@@ -172,8 +171,7 @@ class Query(Stateful):
         self._database = database
         self._schema = arrow_schema(plan.columns)
         self._muted = False
-        self.leave_to: Callable[[Ticks], None] | None = None
-        """If this is set, it gets the ticks with their rows, and sees to their evaluation."""
+        self._evaluator: Callable[[Ticks], None] | None = None
         self.misses: list[tuple[int, Int64s]] = []
         """The cqseqs of rows from behind the clock that it has had to leave out, each with its stream's number."""
         compares = plan.output.emit is not Emit.RSTREAM and isinstance(plan.strategy, Shared | Whole)
@@ -186,6 +184,10 @@ class Query(Stateful):
     @property
     def position(self) -> Position:
         return self._position
+
+    @property
+    def partition_count(self) -> int:
+        return 1
 
     @property
     def finished(self) -> bool:
@@ -233,6 +235,10 @@ class Query(Stateful):
     def mute(self, muted: bool) -> None:
         """While it is muted, its state moves as usual, but no tick is evaluated for output alone."""
         self._muted = muted
+
+    def leave_ticks_to(self, evaluator: Callable[[Ticks], None]) -> None:
+        """From now on, that gets its ticks with their rows, and it has no output itself."""
+        self._evaluator = evaluator
 
     def columns_read(self, source: int) -> list[str]:
         """Return the columns that `push` needs of a live stream."""
@@ -311,8 +317,8 @@ class Query(Stateful):
         if self._muted or self.finished:
             return
         for call in ticks.calls():
-            if self.leave_to:
-                self.leave_to(call)
+            if self._evaluator:
+                self._evaluator(call)
                 continue
             for result in evaluate(self.plan, call, self._database):
                 yield self.output(result)

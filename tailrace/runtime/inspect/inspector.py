@@ -67,7 +67,7 @@ class Inspector:
         elif plan.shares_windows:
             state = max((len(each.tasks) for each in groups.joins.get((*sources, plan.join_key), ())), default=0)
         inner = {stream.oid: self.sharing(own) for stream, own in plan.inner}
-        return Sharing(calls, state, filters, dict(scans), inner)
+        return Sharing(calls, state, filters, dict(scans), inner, self._graph.services.pool.partition_count)
 
     def analyze(self, whole: Task | ViewNode) -> list[str]:
         if isinstance(whole, ViewNode):

@@ -25,7 +25,8 @@ def new_query(plan: QueryPlan, position: Position, services: Services, partition
     database = services.connect(plan)
     if partition_count > 1:
         partitioned = PartitionedPattern if plan.pattern else PartitionedWindows
-        return partitioned(plan, position, database, services.new_overflow, services.pool, partition_count)
+        inspect = services.read_system_table
+        return partitioned(plan, position, database, services.new_overflow, inspect, services.pool, partition_count)
     if isinstance(plan.strategy, Shared):
         return SharedQuery(plan, position, database)
     if plan.pattern:

@@ -28,6 +28,7 @@ from tailrace.plan.plans import (
     Whole,
 )
 from tailrace.plan.rereads import Reread
+from tailrace.plan.routing import is_evaluated_by_runtime, routing_of
 from tailrace.plan.views import Part
 from tailrace.sql.bound import printing
 
@@ -64,7 +65,7 @@ class _Explainer:
 
     def query(self, depth: int) -> Iterator[tuple[int, str]]:
         root = self._planned.root
-        above = [] if isinstance(root, Match) else list(self._output())
+        above = [*(() if isinstance(root, Match) else self._output()), *self._own_partitions()]
         yield from enumerate(above, depth)
         (depth, first), *rest = self._node(root, depth + len(above))
         yield depth, first + _properties(root)
@@ -91,8 +92,24 @@ class _Explainer:
                 yield f"Tables: keeps a copy of each, or from {MOST_COPIED_ROWS} rows on, evaluates ticks whole"
         else:
             yield f"{_HOW[type(plan.strategy)]}: {plan.evaluation.calls}{_shared(self._sharing.calls)}"
-        if plan.shares_windows:
+        if plan.shares_windows and (self._sharing.state or self._sharing.partitions == 1 or routing_of(plan).reason):
             yield f"Join state: one for all with these inputs, as long as the longest{_shared(self._sharing.state)}"
+
+    def _own_partitions(self) -> Iterator[str]:
+        """Say how a query with windows of its own is spread over workers, if there are several."""
+        plan, count = self._plan, self._sharing.partitions
+        if count == 1 or isinstance(plan.strategy, Shared):
+            return
+        keys, reason = routing_of(plan)
+        if reason or self._sharing.state:
+            yield f"One worker: {reason or 'only the first join with these inputs is partitioned, so that the others share'}"
+            return
+        by_stream = zip(plan.streams, keys, strict=True)
+        routes = ", ".join(f"{stream.name} by {' and '.join(each.name for each in key)}" for stream, key in by_stream)
+        merged = (
+            "each tick's rows go back to be evaluated" if is_evaluated_by_runtime(plan) else "output is merged by tick"
+        )
+        yield f"Exchange into {count} partitions: {routes}; {merged}"
 
     def _lines(self, node: Node) -> Iterator[str]:
         if isinstance(node, Filter):
