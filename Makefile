@@ -48,6 +48,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.posts
 	$(BIN)/python -m bench.replication
 	$(BIN)/python -m bench.workers
+	$(BIN)/python -m bench.keyed
 	$(BIN)/python -m bench.footprint
 	$(BIN)/python -m bench.memory
 	$(BIN)/python -m bench.window_state

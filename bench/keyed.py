@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+import time
 from pathlib import Path
 
 from bench import patterns, trades
@@ -40,23 +41,30 @@ def cpu_seconds(server):
 
 def run(query, feed, rows, workers):
     """Return the seconds that the feed took, the CPU seconds, and the answer in its order."""
-    with tempfile.TemporaryDirectory() as folder, Server(Path(folder), "--workers", str(workers)) as server:
-        with server.connect() as sql:
-            sql.execute(f"CREATE STREAM reads ({', '.join(map(' '.join, patterns.COLUMNS.items()))} CQTIME)")
-            sql.execute(f"CREATE ACTIVE TABLE found APPEND AS {query}")
-            # These rows have all workers start, and load what they need, before the clock does.
-            sql.execute("INSERT INTO reads SELECT -1, -n, 'shelf', 1, '2024-01-01' FROM generate_series(1, 99) AS n")
-            before = cpu_seconds(server)
-            seconds = trades.send_feed(server, feed, rows, b"\\advance 2024-03-09\n", "reads")
-            used = [after - own for after, own in zip(cpu_seconds(server), before, strict=True)]
-            with sql.cursor().copy("COPY found TO STDOUT") as lines:
-                answer = b"".join(lines)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Server(Path(folder), "--workers", str(workers)) as server,
+        server.connect() as sql,
+    ):
+        sql.execute(f"CREATE STREAM reads ({', '.join(map(' '.join, patterns.COLUMNS.items()))} CQTIME)")
+        sql.execute(f"CREATE ACTIVE TABLE found APPEND AS {query}")
+        # These rows have all workers start, and load what they need, before the clock does.
+        sql.execute("INSERT INTO reads SELECT -1, -n, 'shelf', 1, '2024-01-01' FROM generate_series(1, 99) AS n")
+        before = cpu_seconds(server)
+        began = time.perf_counter()
+        trades.send_feed(server, feed, rows, b"\\advance 2024-03-09\n", "reads")
+        # A write does not wait for a query that has fallen behind, but a reader does.
+        sql.execute("SELECT count(*) FROM found")
+        seconds = time.perf_counter() - began
+        used = [after - own for after, own in zip(cpu_seconds(server), before, strict=True)]
+        with sql.cursor().copy("COPY found TO STDOUT") as lines:
+            answer = b"".join(lines)
     return seconds, used, answer
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=3_000_000)
+    parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("names", nargs="*", default=QUERIES)
     arguments = parser.parse_args()

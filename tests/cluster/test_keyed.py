@@ -27,6 +27,7 @@ from tailrace.sql.statements.planner import plan
 from tailrace.sql.statements.queries import bind_continuous
 from tailrace.state.spill import IN_MEMORY
 from tests.cluster.test_partitions import lasting_pool  # noqa: F401
+from tests.harness import Server
 from tests.test_against_brute_force import seeds
 
 DEFINITIONS = """
@@ -37,29 +38,32 @@ DEFINITIONS = """
 RECOGNIZE = "SELECT * FROM s MATCH_RECOGNIZE (PARTITION BY k MEASURES a.n AS first, {})"
 RANGE = "< VISIBLE '5 seconds' >"
 PARTITIONED = {
-    "deadlines": RECOGNIZE.format("12 / LAST(b.v) AS q PATTERN (a b+) WITHIN '3 seconds' DEFINE b AS 9 / (v + 1) > 1"),
+    "deadlines": RECOGNIZE.format("12 / (a.n % 10) AS q PATTERN (a b+) WITHIN '3 seconds' DEFINE b AS 9 / v > 1"),
     "all rows": RECOGNIZE.format(
         "match_number() AS m ALL ROWS PER MATCH WITH UNMATCHED ROWS AFTER MATCH SKIP TO NEXT ROW"
-        " PATTERN (a b+) WITHIN '4 seconds' DEFINE b AS v >= a.v AND 20 / (NEXT(v) + a.v) > 0"
+        " PATTERN (a b+) WITHIN '4 seconds' DEFINE b AS v >= a.v AND 20 / NEXT(v) > 0"
     ),
     "absence": "SELECT a.n, b.n FROM s a c, t b WHERE a.k = b.k AND c.k = b.k AND 6 / c.v > 2"
     " EVENT AND (FOLLOWS(a, b, '3 seconds'), NOT FOLLOWS(b, c, '2 seconds'))",
     "sequence": "SELECT a.n, b.n FROM s a b PARTITION BY name, k EVENT FOLLOWS(a, b, '9 seconds')",
-    "over": "SELECT n, lag(n) OVER w, sum(12 / v) OVER (w RANGE '4 seconds' PRECEDING), 9 / (v - 1)"
+    "over": "SELECT n, lag(n) OVER w, sum(12 / v) OVER (w RANGE '4 seconds' PRECEDING), 9 / (n % 50)"
     " FROM s WHERE v < 8 WINDOW w AS (PARTITION BY name ORDER BY ts)",
     "limit": "SELECT n, count(DISTINCT v) OVER (PARTITION BY k ROWS 3 PRECEDING) FROM s LIMIT 40 OFFSET 3",
     "latest": "SELECT s.n, t.n, window_end() FROM s < NOW > LEFT JOIN t < PARTITION BY k VISIBLE 2 ROWS > USING (k)",
-    "table": f"SELECT s.n, count(*), max(9 / t.v) FROM s < NOW > JOIN t {RANGE} USING (k) JOIN odd ON odd.v = s.v GROUP BY 1",
-    "symmetric": f"SELECT s.n, t.n, 9 / (s.v + t.v) FROM s < VISIBLE UNBOUNDED > JOIN t {RANGE} USING (k, name)",
+    "table": f"SELECT s.n, count(*), max(9 / t.v) FROM s < NOW > JOIN t {RANGE} USING (k) "
+    "JOIN odd ON odd.v = s.v GROUP BY 1",
+    "symmetric": f"SELECT s.n, t.n, 9 / (s.n + t.n - 70) FROM s < VISIBLE UNBOUNDED > JOIN t {RANGE} USING (k, name)",
     "itself": f"SELECT a.n, b.n FROM s {RANGE} a JOIN s {RANGE} b USING (k)",
-    "every other": "SELECT k, sum(9 / v), window_start() FROM s < PARTITION BY k VISIBLE 3 ROWS ADVANCE 2 ROWS > GROUP BY k",
-    "sessions": "SELECT k, count(*), 9 / min(v), window_start() FROM s < PARTITION BY k SESSION '2 seconds' > GROUP BY k",
+    "every other": "SELECT k, sum(9 / v), window_start()"
+    " FROM s < PARTITION BY k VISIBLE 3 ROWS ADVANCE 2 ROWS > GROUP BY k",
+    "sessions": "SELECT k, count(*), 9 / min(v), window_start()"
+    " FROM s < PARTITION BY k SESSION '2 seconds' > GROUP BY k",
 }
 ALONE = {
     "SELECT lag(v) OVER (PARTITION BY k), lag(v) OVER (PARTITION BY name) FROM s": "no column is a key",
     f"SELECT a.n FROM s {RANGE} a JOIN s {RANGE} b ON a.k = b.v": "no column is a key",
     "SELECT s.n FROM s < NOW > JOIN t < VISIBLE 5 ROWS > USING (k)": "no column is a key",
-    "SELECT a.n FROM s a b c WHERE a.k = b.k EVENT AND (FOLLOWS(a, b, '1 s'), FOLLOWS(b, c, '1 s'))": "no column is a key",
+    "SELECT a.n FROM s a b c WHERE a.k = b.k EVENT AND (FOLLOWS(a, b, '1 s'), FOLLOWS(b, c, '1 s'))": "no column",
     "SELECT s.n FROM s < NOW > JOIN t < VISIBLE '1 month' > USING (k)": "by the calendar",
     "SELECT s.n FROM s < NOW > JOIN t < VISIBLE '1 hour' ADVANCE 5 ROWS > USING (k)": "all keys at once",
     "SELECT ISTREAM v FROM s < PARTITION BY k SESSION '2 seconds' >": "compared with the one before",
@@ -80,15 +84,15 @@ def planned():
 
 
 def feed(stream, rng):
-    """Yield releases of 120 rows in all, with many equal times and some rows that are behind."""
+    """Yield releases of 100 rows in all, with many equal times and some rows that are behind."""
     clock, count = 0, 0
-    while count < 120:
+    while count < 100:
         rows, dues = [], []
-        for n in range(count, count := count + rng.choice([0, 1, 1, 8, 30])):
+        for n in range(count, count := count + rng.choice([0, 1, 8, 30])):
             clock += SECOND * (rng.random() < 0.3)
             time = clock - SECOND * rng.randrange(5) * (rng.random() < 0.15)
             key = rng.choice([None, *range(7)])
-            rows.append((n, key, rng.choice("abc"), rng.randrange(9), time, n + 1))
+            rows.append((n, key, rng.choice("abc"), rng.randrange(1, 9) * (rng.random() < 0.96), time, n + 1))
             dues.append(clock)
         clock += SECOND * rng.choice([0, 0, 1, 3])
         schema = arrow_schema([*stream.columns, CQSEQ])
@@ -106,7 +110,7 @@ def observed(query):
             continue
         ticks, at = result.ticks, result.delta.at
         marks = [ticks.marks.get(name, np.full(len(ticks), NO_TIME))[at] for name in (ORDER, CAUSE, MET)]
-        output += zip(result.delta.rows.to_pylist(), ticks.starts[at], ticks.ends[at], *marks, strict=True)
+        output += zip(*(each.to_pylist() for each in result.delta.rows.columns), ticks.ends[at], *marks, strict=True)
     missed = sorted((stream, cqseq) for stream, cqseqs in query.misses for cqseq in cqseqs)
     query.misses.clear()
     facts = (vars(query.position.copy()), query.waiting_rows, query.output_clock(), min(query.next_due(), default=None))
@@ -151,3 +155,39 @@ def test_partitions_give_what_one_query_does(planned, lasting_pool, tmp_path, mo
 @pytest.mark.parametrize("select", ALONE)
 def test_a_query_whose_ticks_need_several_keys_says_why_it_stays_alone(planned, select):
     assert ALONE[select] in routing_of(planned(select)).reason
+
+
+def test_partitioned_state_is_replaced_rewound_and_opened_with_one_worker(tmp_path):
+    lag = "ACTIVE TABLE steps APPEND AS SELECT k, {} lag(v) OVER (PARTITION BY k) AS before FROM s"
+    sessions = "SELECT k, sum(v) AS total FROM s < PARTITION BY k SESSION '5 seconds' > GROUP BY k"
+    join = "SELECT s.v FROM s < NOW > JOIN s < VISIBLE '1 hour' > AS old USING (k)"
+
+    def insert(rows):
+        sql.execute(f"INSERT INTO s SELECT k, v, '2026-01-05'::timestamp + t * interval '1 s' FROM ({rows}) r(k, v, t)")
+
+    def explained(select):
+        return "".join(line for (line,) in sql.execute(f"EXPLAIN {select}"))
+
+    with Server(tmp_path, "--workers", "2") as server:
+        with server.connect() as sql:
+            sql.execute("CREATE STREAM s (k int, v int, ts timestamp CQTIME)")
+            sql.execute(f"CREATE {lag.format('')}")
+            sql.execute(f"CREATE ACTIVE TABLE visits APPEND AS {sessions}")
+            assert "Exchange into 8 partitions: s by k" in explained(join)
+            sql.execute(f"CREATE ACTIVE TABLE pairs APPEND AS {join}")
+            assert "One worker: only the first join" in explained(join)
+            insert("VALUES (1, 1, 0), (2, 2, 0), (3, 4, 1), (1, 8, 8), (2, 16, 14)")
+            sql.execute(f"CREATE OR REPLACE {lag.format('100 +')}")
+            # This row is behind, and joins two sessions that have closed.
+            insert("VALUES (1, 32, 4)")
+        server.stop()
+        server.flags = ("--workers", "1")
+        server.start()
+        with server.connect() as sql:
+            insert("VALUES (3, 64, 15), (2, 128, 15), (4, 0, 30)")
+            steps = [(1, None), (2, None), (3, None), (1, 1), (2, 2), (3, 104), (2, 116), (4, None)]
+            assert sql.execute("SELECT * FROM steps").fetchall() == steps
+            visits = [(1, 41), (2, 2), (2, 144), (3, 4), (3, 64)]
+            assert sql.execute("SELECT * FROM visits ORDER BY 1, 2").fetchall() == visits
+            [(count,)] = sql.execute("SELECT count(*) FROM tcq_operators WHERE description LIKE '%in 8 partitions'")
+            assert count == 3

@@ -80,7 +80,7 @@ class Gathered:
         failures = [each for report in reports for each in report.failures]
         self.of_rows = sorted((each for each in failures if each.start is None), key=lambda each: (each.tick, each.row))
         """The failures that are no tick's. They come before the beat's output."""
-        del self.of_rows[MAX_REPORTED_TICKS * len(plan.inputs) :]
+        del self.of_rows[MAX_REPORTED_TICKS * len(plan.streams if plan.pattern else plan.inputs) :]
         self._failed = [each for each in failures if each.start is not None]
         ends, rows, ties = (
             np.array([(each.tick, each.row, each.tie) for each in self._failed], np.int64).reshape(-1, 3).T

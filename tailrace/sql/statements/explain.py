@@ -101,8 +101,10 @@ class _Explainer:
         if count == 1 or isinstance(plan.strategy, Shared):
             return
         keys, reason = routing_of(plan)
-        if reason or self._sharing.state:
-            yield f"One worker: {reason or 'only the first join with these inputs is partitioned, so that the others share'}"
+        if not reason and self._sharing.state:
+            reason = "only the first join with these inputs is partitioned, so that the others can share one state"
+        if reason:
+            yield f"One worker: {reason}"
             return
         by_stream = zip(plan.streams, keys, strict=True)
         routes = ", ".join(f"{stream.name} by {' and '.join(each.name for each in key)}" for stream, key in by_stream)
