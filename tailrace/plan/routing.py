@@ -46,15 +46,16 @@ def emits_history(plan: QueryPlan) -> bool:
 
 
 def is_evaluated_by_runtime(plan: QueryPlan) -> bool:
-    """A worker has no tables, and does not know what was shed. So it only finds the rows of each tick."""
-    return bool(plan.tables or plan.shedding.shed_logs)
+    """A worker lacks tables, counts of shed rows and other keys' ticks. It then only finds each tick's rows."""
+    compares_ticks = isinstance(plan.strategy, Whole) and plan.output.emit is not Emit.RSTREAM
+    return bool(plan.tables or plan.shedding.shed_logs) or compares_ticks
 
 
 def _obstacles(plan: QueryPlan) -> Iterator[str]:
     if plan.followed:
         yield "each tick waits for an archive or active table"
-    if is_evaluated_by_runtime(plan) and (plan.pattern or any(each.filtered for each in plan.inputs)):
-        yield "its pattern or the filter of a window may read a table"
+    if plan.pattern and plan.tables:
+        yield "a condition of its pattern reads a table"
     if plan.pattern:
         return
     first = plan.inputs[0].window
@@ -62,8 +63,8 @@ def _obstacles(plan: QueryPlan) -> Iterator[str]:
         yield from _obstacles_to_probes(plan)
     elif not (isinstance(plan.strategy, Whole) and len(plan.inputs) == 1 and first.ticks_by_key):
         yield "a tick's result may depend on several keys"
-    elif plan.output.replaces or plan.output.emit is not Emit.RSTREAM:
-        yield "each tick is compared with the one before, which is another key's"
+    elif plan.output.replaces:
+        yield "its table has only the latest tick of any key"
     if any(map(_may_move_back, plan.inputs)):
         yield "the edge of a window by the calendar depends on all earlier ticks"
     stamp = plan.output.stamp

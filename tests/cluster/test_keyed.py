@@ -56,6 +56,7 @@ PARTITIONED = {
     "itself": f"SELECT a.n, b.n FROM s {RANGE} a JOIN s {RANGE} b USING (k)",
     "every other": "SELECT k, sum(9 / v), window_start()"
     " FROM s < PARTITION BY k VISIBLE 3 ROWS ADVANCE 2 ROWS > GROUP BY k",
+    "compared": "SELECT DSTREAM DISTINCT v FROM s < PARTITION BY k SESSION '2 seconds' >",
     "sessions": "SELECT k, count(*), 9 / min(v), window_start()"
     " FROM s < PARTITION BY k SESSION '2 seconds' > GROUP BY k",
 }
@@ -66,7 +67,7 @@ ALONE = {
     "SELECT a.n FROM s a b c WHERE a.k = b.k EVENT AND (FOLLOWS(a, b, '1 s'), FOLLOWS(b, c, '1 s'))": "no column",
     "SELECT s.n FROM s < NOW > JOIN t < VISIBLE '1 month' > USING (k)": "by the calendar",
     "SELECT s.n FROM s < NOW > JOIN t < VISIBLE '1 hour' ADVANCE 5 ROWS > USING (k)": "all keys at once",
-    "SELECT ISTREAM v FROM s < PARTITION BY k SESSION '2 seconds' >": "compared with the one before",
+    "SELECT k, sum(v) FROM s < PARTITION BY k VISIBLE 3 ROWS > GROUP BY k": "depend on several keys",
 }
 
 
@@ -149,6 +150,10 @@ def test_partitions_give_what_one_query_does(planned, lasting_pool, tmp_path, mo
             row_count += len(alone[0])
         if rng.random() < 0.08:
             queries[1] = restored_query(own, queries[1].position, services, queries[1].save())
+        elif queries[0].has_begun and not own.pattern and rng.random() < 0.1:
+            queries = [query.as_new() for query in queries]
+            for query in queries:
+                query.take_as_emitted(query.latest_again())
     assert row_count > 5 and queries[1].partition_count == 3
 
 

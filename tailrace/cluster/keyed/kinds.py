@@ -10,13 +10,15 @@ from tailrace.cluster.keyed.reports import Report
 from tailrace.engine.patterns.query import RoomForMatches, with_pattern_clock
 from tailrace.engine.relational.stragglers import new_leeway
 from tailrace.engine.relational.windowed_query import WindowedQuery
-from tailrace.engine.streams.merger import Merged
-from tailrace.engine.ticks.query import Outputs
+from tailrace.engine.streams.merger import ORDINAL, Merged
+from tailrace.engine.ticks.evaluation import Ticks
+from tailrace.engine.ticks.query import Changes, Outputs
 from tailrace.engine.windows.kinds import new_window
 from tailrace.model.sizes import state_too_large
-from tailrace.model.times import FOREVER, NO_TIME, Int64s
+from tailrace.model.times import FOREVER, NO_TIME, Int64s, instants
 from tailrace.plan.plans import Bound
 from tailrace.plan.routing import emits_history
+from tailrace.state import stateful
 from tailrace.state.arrays import NONE
 from tailrace.state.stateful import stored
 from tailrace.state.store import Store
@@ -110,19 +112,24 @@ class PartitionedWindows(PartitionedQuery, WindowedQuery):
         return time + 1 if is_waiting or self.plan.revises else FOREVER
 
     def latest_again(self) -> Outputs:
-        """It fills no REPLACE table, and compares no tick with another."""
-        return iter(())
+        """It fills no REPLACE table, so this is only for the next tick to be compared with."""
+        if self.changes:
+            answers = self._partitions.ask(self._partitions.to_all("latest_tick"), changes=False)
+            if latest := max((ticks for own in answers.values() for ticks in own), key=_order_of, default=None):
+                yield from self._evaluate(latest)
 
     def take_as_emitted(self, latest_tick: Outputs) -> None:
+        super().take_as_emitted(latest_tick)
         if self.has_unseen_rows:
             self._partitions.note(self._partitions.to_all("take_as_emitted"))
             self.has_unseen_rows = False
 
     def as_new(self) -> Self:
+        self.changes = self.changes and Changes(self.plan)
         return self
 
     def take_over(self, old: Self, copy: bool) -> None:
-        self.restore(old.save())
+        self.restore(old.save() | dict(stateful.save(self.changes, "/changes")))
 
     def _note(self, partition: int, report: Report) -> None:
         super()._note(partition, report)
@@ -144,3 +151,8 @@ class PartitionedWindows(PartitionedQuery, WindowedQuery):
                 if beat.own_times is not None:
                     yield index, stream, leeway.earliest(dues)
                 leeway.note(dues)
+
+
+def _order_of(tick: Ticks) -> tuple[int, int]:
+    """Those of a window by key go by their ends, and then by their last rows."""
+    return int(tick.ends[0]), int(instants(tick.holdings[0].rows[ORDINAL]).max(initial=-1))

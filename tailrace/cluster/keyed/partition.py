@@ -10,18 +10,18 @@ from tailrace.engine.patterns.event_query import EventQuery
 from tailrace.engine.patterns.recognize_query import RecognizeQuery
 from tailrace.engine.relational.kinds import OPERATORS
 from tailrace.engine.relational.windowed_query import WindowedQuery
-from tailrace.engine.ticks.evaluation import Failed
+from tailrace.engine.ticks.evaluation import Failed, Ticks
 from tailrace.engine.ticks.query import Position, Query
 from tailrace.model.times import FOREVER, NO_TIME
 from tailrace.plan.events import EventPattern
-from tailrace.plan.plans import QueryPlan
+from tailrace.plan.plans import Emit, OutputSpec, QueryPlan
 from tailrace.plan.routing import is_evaluated_by_runtime
 
 
 class QueryPartition:
     def __init__(self, plan: QueryPlan, site: Site) -> None:
         self._evaluates = not is_evaluated_by_runtime(plan)
-        self._plan = plan = replace(plan, tables=(), output=replace(plan.output, offset=0, limit=None))
+        self._plan = plan = replace(plan, tables=(), output=OutputSpec(Emit.RSTREAM))
         position, database = Position([0] * len(plan.streams), start=NO_TIME), site.connect(plan.settings.zone)
         self._query: Query
         if plan.pattern:
@@ -60,6 +60,15 @@ class QueryPartition:
                 latest_end=query.latest_end, earliest=query.earliest(FOREVER) if self._plan.revises else FOREVER
             )
         return report._replace(sweep=query.empty_at) if isinstance(query, EventQuery) else report
+
+    def latest_tick(self) -> list[Ticks]:
+        """Return it with its rows, if it has had any."""
+        query, found = self._query, list[Ticks]()
+        assert isinstance(query, WindowedQuery)
+        query.mute(False)
+        query.leave_ticks_to(found.append)
+        list(query.latest_again())
+        return found
 
     def take_as_emitted(self) -> None:
         self._query.take_as_emitted(iter(()))

@@ -16,6 +16,7 @@ from tailrace.cluster.pool import Pool
 from tailrace.duck.connection import Connection
 from tailrace.engine.streams.merger import Merged, Merger, Overflow, WaitingRows
 from tailrace.engine.streams.release import Release
+from tailrace.engine.ticks.evaluation import Ticks
 from tailrace.engine.ticks.query import Emitted, Outputs, Position, Query
 from tailrace.model.definitions import SystemTable
 from tailrace.model.times import FOREVER, Int64s
@@ -129,11 +130,14 @@ class PartitionedQuery(Query):
     def _outputs(self, gathered: Gathered) -> Outputs:
         yield from gathered.of_rows
         if is_evaluated_by_runtime(self.plan):
-            system = (each for each in self.plan.tables if isinstance(each, SystemTable))
             if ticks := gathered.unevaluated():
-                yield from self._run(replace(ticks, tables={each.stored_name: self._inspect(each) for each in system}))
+                yield from self._evaluate(ticks)
             return
         for result in gathered.results():
             yield self._counted(result) if isinstance(result, Emitted) else result
             if self.finished:
                 return
+
+    def _evaluate(self, ticks: Ticks) -> Outputs:
+        present = {each.stored_name: self._inspect(each) for each in self.plan.tables if isinstance(each, SystemTable)}
+        return self._run(replace(ticks, tables=present))

@@ -62,8 +62,8 @@ class MergedWindows(Stateful):
         self._plan = plan
         self._live = [i for i, spec in enumerate(plan.inputs) if isinstance(spec.relation, Stream)]
         self._source_of = [plan.sources.index(spec.relation) for spec in plan.inputs]
-        self._has_ties = plan.revises or emits_history(plan)
-        """In partitions, several may have output at one tick, or sessions that close together."""
+        self._has_ties = plan.inputs[0].window.ticks_by_key or emits_history(plan)
+        """In partitions, its ticks are told apart by rows that may have come long before."""
         self.merger = Merger(plan, new_overflow)
         self.followed_clocks: list[int | None] = [None] * (len(plan.sources) - len(plan.streams))
         kinds = [RereadingInput if spec.rereads else InputOperator for spec in plan.inputs]
