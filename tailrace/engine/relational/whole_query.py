@@ -22,8 +22,8 @@ class WholeQuery(MergedQuery):
             held.append(Stays(self.share.rows(index, operator.visible, spans.ids), spans.enter, spans.leave))
         if TIE in ticks.marks and self.plan.revises:
             # Sessions that close together go by their last rows.
-            own = np.flatnonzero(held[0].enter >= 0)
-            np.maximum.at(ticks.marks[TIE], held[0].enter[own], instants(held[0].rows[ORDINAL])[own])
+            entering = np.flatnonzero(held[0].enter >= 0)
+            np.maximum.at(ticks.marks[TIE], held[0].enter[entering], instants(held[0].rows[ORDINAL])[entering])
         faulty = np.flatnonzero(instants(held[0].rows[FAULTY])) if inputs[0].aggregator else NONE
         spoiled = held_counts(held[0].enter[faulty], held[0].leave[faulty], len(ticks)) > 0
         ticks, end, size = replace(ticks, holdings=tuple(held)), len(ticks), len(ticks) if every_tick else 1
