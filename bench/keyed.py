@@ -50,6 +50,7 @@ def run(query, feed, rows, workers):
         sql.execute(f"CREATE ACTIVE TABLE found APPEND AS {query}")
         # These rows have all workers start, and load what they need, before the clock does.
         sql.execute("INSERT INTO reads SELECT -1, -n, 'shelf', 1, '2024-01-01' FROM generate_series(1, 99) AS n")
+        sql.execute("SELECT count(*) FROM found")
         before = cpu_seconds(server)
         began = time.perf_counter()
         trades.send_feed(server, feed, rows, b"\\advance 2024-03-09\n", "reads")

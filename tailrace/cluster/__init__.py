@@ -11,5 +11,6 @@ local       workers that are child processes, on rings
 host        a worker's side: it makes copies, and calls them
 orders      the messages between the two
 lineage     checkpoints and calls
+keyed/      queries with windows of their own
 routing     which partition a row belongs to
 """

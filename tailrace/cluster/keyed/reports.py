@@ -18,7 +18,7 @@ from tailrace.engine.ticks.evaluation import ROW, SHOWN_END, TIE, Failed, Slices
 from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Emitted
 from tailrace.model.times import FOREVER, NO_TIME, Int64s, instants
 from tailrace.plan.plans import CAUSE, MET, ORDER, TICK, QueryPlan
-from tailrace.state.arrays import NONE, count_up_to, spread
+from tailrace.state.arrays import count_up_to, search, spread
 from tailrace.state.delta import Delta
 
 
@@ -82,34 +82,23 @@ class Gathered:
         """The failures that are no tick's. They come before the beat's output."""
         del self.of_rows[MAX_REPORTED_TICKS * len(plan.streams if plan.pattern else plan.inputs) :]
         self._failed = [each for each in failures if each.start is not None]
-        ends, rows, ties = (
-            np.array([(each.tick, each.row, each.tie) for each in self._failed], np.int64).reshape(-1, 3).T
-        )
+        marks = [(each.tick, each.row, each.tie) for each in self._failed]
+        ends, rows, ties = np.array(marks, np.int64).reshape(-1, 3).T
         self._ends = np.concatenate([*(each.ends for each in outputs), ends])
         self._slots = self._slots_of(np.concatenate([*(each.marks[ROW] for each in outputs), rows]))
         self._order = self._sorted(ties)
 
     def results(self) -> Iterator[Emitted | Failed]:
-        """For a query that its partitions have evaluated."""
-        order, good = self._order, len(self._order) - len(self._failed)
-        at = np.flatnonzero(order >= good) if self._failed else NONE
-        if good:
-            ticks, (held,) = self._ticks(np.delete(order, at) if len(at) else order)
-            counts = held.after - held.first
-            numbers = np.repeat(ticks.numbers, counts)
-            rows = held.rows if len(self._outputs) == 1 else held.rows.take(spread(held.first, counts))
-        done = 0
-        for end, failed in zip(
-            [*(at - np.arange(len(at))).tolist(), good], [*(order[at] - good).tolist(), None], strict=True
-        ):
-            if end > done:
-                low, high = np.searchsorted(numbers, (done, end)).tolist()
-                yield Emitted(
-                    Delta(rows.slice(low, high - low), numbers[low:high] - done), ticks.picked(slice(done, end))
-                )
-            if failed is not None:
-                yield self._failed[failed]
-            done = end
+        """For a query that its partitions have evaluated. The ticks that failed are numbered after the others."""
+        order, good, done = self._order, len(self._order) - len(self._failed), 0
+        failing = np.flatnonzero(order >= good)
+        whole = self._emitted(np.delete(order, failing)) if good else None
+        for count, at in enumerate([*failing.tolist(), len(order)]):
+            if whole and (end := at - count) > done:
+                yield _of_ticks(whole, done, end)
+                done = end
+            if at < len(order):
+                yield self._failed[order[at] - good]
 
     def unevaluated(self) -> Ticks | None:
         """For a query that the runtime evaluates."""
@@ -118,14 +107,18 @@ class Gathered:
         ticks, holdings = self._ticks(self._order)
         return replace(ticks, holdings=holdings)
 
+    def _emitted(self, order: Int64s) -> Emitted:
+        ticks, (held,) = self._ticks(order)
+        counts = held.after - held.first
+        rows = held.rows if len(self._outputs) == 1 else held.rows.take(spread(held.first, counts))
+        return Emitted(Delta(rows, np.repeat(ticks.numbers, counts)), ticks)
+
     def _slots_of(self, rows: Int64s) -> Int64s:
         slots = 2 * (rows - self._first) + 1
         if len(by_clock := np.flatnonzero(rows < 0)):
             # A deadline passes after the rows of its time, and a session closes before them.
-            beat, ends = self._beat, self._ends[by_clock]
-            before = (
-                np.searchsorted(beat.times, ends, "right") if self._plan.pattern else np.searchsorted(beat.places, ends)
-            )
+            ends = self._ends[by_clock]
+            before = count_up_to(self._beat.times, ends) if self._plan.pattern else search(self._beat.places, ends)
             slots[by_clock] = 2 * before
         return slots
 
@@ -167,3 +160,8 @@ class Gathered:
         if len(beat.positions[0]) < len(beat.times):
             seen = count_up_to(beat.positions[0], seen - 1)
         return marks | {CAUSE: np.append(self._merged_up_to[0], beat.cqseqs(0))[seen] * is_row}
+
+
+def _of_ticks(emitted: Emitted, start: int, end: int) -> Emitted:
+    delta = emitted.delta[slice(*np.searchsorted(emitted.delta.at, (start, end)).tolist())]
+    return Emitted(replace(delta, at=delta.at - start), emitted.ticks.picked(slice(start, end)))
