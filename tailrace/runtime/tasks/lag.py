@@ -84,7 +84,8 @@ class Lag:
         """How many rounds have come. Each has this as its number."""
         self._moved = time.monotonic()
         self._idle = [False] * len(sources)
-        self._slice_rows = _FEWEST_ROWS
+        # Each partition has a fixed cost for a call, however few of the rows are its own.
+        self._slice_rows = self._fewest_rows = min(_FEWEST_ROWS * max(query.partition_count // 2, 1), MOST_ROWS)
 
     @classmethod
     def from_progress(cls, saved: Progress, sources: Sequence[Source], query: Query, services: Services) -> "Lag":
@@ -189,7 +190,7 @@ class Lag:
     def note_done(self, round_: Round, seconds: float) -> None:
         """The task has had the round that it took last, in this long."""
         scale = min(_SLICE_SECONDS / max(seconds, 1e-6), 2)
-        self._slice_rows = min(max(int(self._slice_rows * scale), _FEWEST_ROWS), MOST_ROWS)
+        self._slice_rows = min(max(int(self._slice_rows * scale), self._fewest_rows), MOST_ROWS)
         if self.ends_history:
             self.history = None
         self._moved = time.monotonic()
