@@ -16,11 +16,15 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import Int64s
 from tailrace.plan import circuit
 from tailrace.plan.circuit import ASCENDING, Accumulator, Count, Pick, Scatter, Step, column_name
-from tailrace.state.arrays import stable_order
+from tailrace.state.arrays import NONE, stable_order, starts_run
 from tailrace.state.delta import Delta
 from tailrace.state.row_bytes import decode, encode
 from tailrace.state.row_trace import RowTrace
 from tailrace.state.strings import Run
+
+
+class Subtotals(Delta[pa.Table]):
+    """What some changes add to their groups at each tick. The rows are like entries, and the counts are of rows."""
 
 
 class Aggregate(Operator[circuit.Aggregate]):
@@ -55,23 +59,47 @@ class Aggregate(Operator[circuit.Aggregate]):
         lines[order] = versions.of_changes
         old = self._groups.find(keys[firsts])
         old_totals = decode(old.entries, self._entry).columns[self._key_count :] if len(self._entry) else []
-        ledger = Ledger(
-            versions, lines, changes.signs, list(map(in_one_piece, old_totals)), versions.befores[old.owners], []
-        )
+        old_versions = versions.befores[old.owners]
+        ledger = Ledger(versions, lines, changes.signs, list(map(in_one_piece, old_totals)), old_versions, [])
+        if isinstance(changes, Subtotals):
+            # They are added as the stored totals are, and stand for no values of their own.
+            ledger.old = list(map(pa.concat_arrays, zip(ledger.old, columns[self._key_count :], strict=True)))
+            ledger.old_versions, ledger.weights = np.append(old_versions, lines), np.zeros_like(lines)
+            values = [pa.nulls(len(changes), kind) for kind in self.inputs[0].schema.types]
+        else:
+            values = columns
 
         sizes = np.zeros(len(versions), np.int64)
         np.add.at(sizes, lines, changes.signs)
-        sizes[ledger.old_versions] = old.counts
+        sizes[old_versions] = old.counts
         sizes = running(sizes, versions.firsts)
         kinds = self.schema.types[self._key_count :]
         results = [
-            self._value(*pair, columns, changes, sizes, ledger) for pair in zip(self._accumulators, kinds, strict=True)
+            self._value(*pair, values, changes, sizes, ledger) for pair in zip(self._accumulators, kinds, strict=True)
         ]
 
         key_columns = [column.take(firsts) for column in columns[: self._key_count]]
         entries = encode([*key_columns, *ledger.new], len(firsts)).rows
         self._groups.add(Run.of_sorted(old.entries, -old.counts) + Run.of_sorted(entries, sizes[versions.lasts]))
         return self._differences(key_columns, results, sizes > 0, versions)
+
+    def reduce(self, changes: Changes) -> Subtotals:
+        """Return what `apply` can take in place of some changes. It changes nothing, and must have no Pick."""
+        columns = list(map(in_one_piece, changes.rows.columns))
+        # Removals are added up apart, since a total cannot hold counts of scales that differ in sign.
+        lots = 2 * changes.at + (changes.signs < 0)
+        order, is_new = encode(columns[: self._key_count], len(changes)).rows.sorted(stable_order(lots))
+        is_new = is_new | starts_run(lots[order])
+        versions, firsts = Versions(np.cumsum(is_new) - 1, changes.at[order]), order[is_new]
+        lines, sizes = np.empty_like(order), np.zeros(len(versions), np.int64)
+        lines[order] = versions.of_changes
+        np.add.at(sizes, lines, changes.signs)
+        no_totals = [pa.array([], kind) for kind in self._entry.types[self._key_count :]]
+        ledger = Ledger(versions, lines, changes.signs, no_totals, NONE, [])
+        for accumulator, kind in zip(self._accumulators, self.schema.types[self._key_count :], strict=True):
+            self._value(accumulator, kind, columns, changes, sizes, ledger)
+        entries = [*(column.take(firsts) for column in columns[: self._key_count]), *ledger.new]
+        return Subtotals(pa.table(entries, schema=self._entry), changes.at[firsts], sizes[versions.lasts])
 
     def _stored(self, accumulator: Accumulator) -> list[pa.DataType]:
         given = self.inputs[0].schema.types

@@ -136,15 +136,23 @@ class Dataflow:
                 given = [changes.get(step.operation.source, ())]
             else:
                 given = [results[index] for index in step.inputs]
-            pool = self._shared.get(operator)
-            is_shared = shared and pool and (pool.users[operator] > 1 or operator in shared.begun)
-            result = shared.result_of(operator, given) if shared and is_shared else _step(operator, given)
-            results.append(result)
+            results.append(self.take_step(number, given, shared))
             self.failures += filter(None, [operator.failures])
             for index in step.inputs:
                 results[index] = None if self._last_readers[index] == number else results[index]
         final: Changes = results[-1]
         return final
+
+    def take_step(self, number: int, given: list[Any], shared: Round | None = None) -> Any:
+        operator = self.operators[number]
+        return (
+            shared.result_of(operator, given) if shared and self.is_shared(number, shared) else _step(operator, given)
+        )
+
+    def is_shared(self, number: int, shared: Round | None) -> bool:
+        """Does another circuit take this step in the round, or has one done so?"""
+        pool = self._shared.get(operator := self.operators[number])
+        return bool(shared and pool and (pool.users[operator] > 1 or operator in shared.begun))
 
     def aside(self, work: Callable[[], T], rows: int) -> T:
         """Do work that changes nothing as it would take a step over so many rows."""

@@ -57,6 +57,11 @@ class Index(Operator[circuit.Index]):
 class Join(Operator[circuit.Join]):
     """Δ(A ⋈ B) = ΔA ⋈ B + A ⋈ ΔB + ΔA ⋈ ΔB"""
 
+    @property
+    def most_pairs(self) -> int:
+        most = self.surroundings.most_bytes
+        return min(most // _BYTES_OF_A_PAIR, self.surroundings.most_pairs or most)
+
     def apply(self, left: Indexed, right: Indexed) -> Changes:
         parts = []
         if left.batch:
@@ -103,7 +108,7 @@ class Join(Operator[circuit.Join]):
     def _pairs(self, lows: Int64s, highs: Int64s) -> tuple[Int64s, Int64s]:
         """Pair each i with the numbers from `lows[i]` up to `highs[i]`."""
         sizes, most = highs - lows, self.surroundings.most_bytes
-        if (total := int(sizes.sum())) > min(most // _BYTES_OF_A_PAIR, self.surroundings.most_pairs or most):
+        if (total := int(sizes.sum())) > self.most_pairs:
             message = f"one change gives {total} rows of a join, which take more than {format_size(most)}"
             raise SqlError(SqlState.LIMIT_EXCEEDED, message, hint="Join by equal keys, or SET max_state higher.")
         if total > MANY_ROWS and not self.is_aside:

@@ -47,7 +47,8 @@ class Totals(NamedTuple):
 class Ledger:
     """Adds changes to the totals that their groups had, and lists those that they have in the end.
 
-    Both `old` and `new` have a column for each total, in the order in which they are asked for.
+    Both `old` and `new` have a column for each total, in the order in which they are asked for. A version may get
+    several rows of `old`, which add up.
     """
 
     versions: Versions
@@ -61,7 +62,7 @@ class Ledger:
     def count(self, counts: Mask) -> Int64s:
         changes = np.zeros(len(self.versions), np.int64)
         np.add.at(changes, self.lines, self.weights * counts)
-        changes[self.old_versions] = numbers_of(self.old[len(self.new)])
+        np.add.at(changes, self.old_versions, numbers_of(self.old[len(self.new)]))
         result = running(changes, self.versions.firsts)
         self.new.append(pa.array(result[self.versions.lasts]))
         return result
@@ -75,7 +76,8 @@ class Ledger:
         lowest = int(places.min() if lowest is None else places.min(initial=lowest))
         width = int(places.max()) - lowest + len(terms.limbs) + _HEADROOM
         lines = np.zeros((len(self.versions), width), np.int64)
-        lines[np.repeat(self.old_versions, np.diff(offsets) // 8), old_places - lowest] = words >> _PLACE_BITS
+        cells = np.repeat(self.old_versions, np.diff(offsets) // 8) * width + old_places - lowest
+        np.add.at(lines.reshape(-1), cells, words >> _PLACE_BITS)
         totals.add_terms(self.lines, terms.places - lowest, flat(terms.limbs), self.weights, base, width, lines)
         totals.run_totals(self.versions.firsts, base, width, lines)
         groups, limbs = np.nonzero(last := lines[self.versions.lasts])

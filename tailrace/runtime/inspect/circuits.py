@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from tailrace.cluster.circuits.dataflow import PartitionedDataflow
+from tailrace.cluster.circuits.explain import on_workers
 from tailrace.engine.circuit.operator import AnyOperator
 from tailrace.plan import circuit
 from tailrace.plan.circuit import Circuit, Step
@@ -22,14 +24,14 @@ _KINDS: dict[type, str] = {
 }
 
 
-def explain(steps: Circuit, sharers: Sequence[int]) -> list[str]:
+def explain(dataflow: PartitionedDataflow, sharers: Sequence[int]) -> list[str]:
     """`sharers` are how many other views have each step."""
 
     def note(number: int) -> str:
         count = sharers[number]
         return f" (shared with {count} running {'view' if count == 1 else 'views'})" if count else ""
 
-    return [_stored(steps[-1]), *_tree(steps, note)]
+    return [_stored(dataflow.steps[-1]), *_tree(dataflow.steps, note), *on_workers(dataflow, sharers)]
 
 
 def analyze(view: ViewNode, served: Counter[AnyOperator]) -> list[str]:

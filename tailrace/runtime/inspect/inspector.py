@@ -100,8 +100,9 @@ class Inspector:
         """Describe the view with this oid, or with none, a new one that has this plan."""
         if isinstance(view := self._graph.sources.get(oid or 0), ViewNode):
             served = circuits.count_served([view, *(each for each in self._views if each is not view)])
-            return circuits.explain(view.plan.circuit, [served[each] - 1 for each in view.dataflow.operators])
-        return circuits.explain(plan.circuit, self._graph.views.count_sharers(plan, self._graph.sources))
+            return circuits.explain(view.current.dataflow, [served[each] - 1 for each in view.dataflow.operators])
+        views = self._graph.views
+        return circuits.explain(views.blank(plan), views.count_sharers(plan, self._graph.sources))
 
     @property
     def _views(self) -> list[ViewNode]:

@@ -8,9 +8,10 @@ from typing import NamedTuple, cast
 import numpy as np
 import pyarrow as pa
 
+from tailrace.cluster.circuits.dataflow import PartitionedDataflow
 from tailrace.duck.connection import Connection
 from tailrace.engine.circuit.batch import Batch, consolidate
-from tailrace.engine.circuit.dataflow import Dataflow, Round, SharedOperators
+from tailrace.engine.circuit.dataflow import Round, SharedOperators
 from tailrace.engine.circuit.operator import MOST_REPORTED_ERRORS, AnyOperator, Changes, Surroundings
 from tailrace.engine.circuit.piecewise import apply_in_pieces
 from tailrace.engine.circuit.states import State
@@ -66,10 +67,16 @@ class Advanced(NamedTuple):
 
 class Computation:
     def __init__(
-        self, plan: ViewPlan, sources: Mapping[int, Source], shared: Shared, services: Services, progress: Progress
+        self,
+        name: str,
+        plan: ViewPlan,
+        sources: Mapping[int, Source],
+        shared: Shared,
+        services: Services,
+        progress: Progress,
     ) -> None:
         """`sources` are by their numbers in the plan."""
-        self.plan, self.sources = plan, sources
+        self._name, self.plan, self.sources = name, plan, sources
         self.parts = [each for each in sources.values() if isinstance(each, PartNode)]
         self.windows = {number: each for number, each in sources.items() if isinstance(each, WindowPart)}
         self.rising = {n: (cast(Rising, sources[n]), column) for n, column in plan.rising.items() if n in sources}
@@ -228,6 +235,7 @@ class Computation:
     def end_filling(self) -> None:
         if self.filling:
             self.filling.close()
+        self.dataflow.release()
         self.filling, self.filled = None, RowTrace(spill=self._services.spill_files)
 
     def share(self, is_stored: bool) -> None:
@@ -279,9 +287,11 @@ class Computation:
         delta = Delta(rows, np.zeros(len(times), np.int64), np.array([-1, 1])[-len(times) :])
         return {self.plan.sources.index(Builtin.CLOCK): delta}
 
-    def _new_dataflow(self) -> Dataflow:
+    def _new_dataflow(self) -> PartitionedDataflow:
         surroundings = Surroundings(self._connect(), self.plan.settings.step_bytes, self._services.spill_files)
-        return Dataflow(self.plan.circuit, surroundings)
+        return PartitionedDataflow(
+            self.plan.circuit, surroundings, self._services.pool, self._name, self.plan.settings.zone
+        )
 
     def _connect(self) -> Connection:
         return Preemptible.beside(self._services.private).in_zone(self.plan.settings.zone)

@@ -47,7 +47,7 @@ class ViewState(Source):
         """`sources` are by their numbers in the plan."""
         super().__init__(services, node := str(view.oid), progress)
         self.view = view
-        self.current = Computation(plan, sources, shared, services, progress)
+        self.current = Computation(self.name, plan, sources, shared, services, progress)
         self.inputs = list(sources.values())
         self.is_live: bool = progress.get("is_live", False)
         self.table = ViewTable(view, plan.circuit[-1], progress.get("next_id", 0), services)
@@ -231,12 +231,12 @@ class ViewState(Source):
     def start_afresh(self) -> None:
         """Give up all state, to be filled again."""
         self.close()
-        self.current = Computation(self.plan, self.current.sources, self._shared, self._services, {})
+        self.current = Computation(self.name, self.plan, self.current.sources, self._shared, self._services, {})
         self.is_live, self.failure, self.removed_before, self._expired_before = False, None, None, None
 
     def check_can_restart(self, truncated: Container[Source]) -> None:
         """Raise if it would lose the rows of other streams than those."""
-        new = Computation(self.plan, self.current.sources, self._shared, self._services, {})
+        new = Computation(self.name, self.plan, self.current.sources, self._shared, self._services, {})
         for stream in (new.streams[n] for n in self.past.lacking(new) if new.streams[n] not in truncated):
             message = f'materialized view "{self.view.name}" would also lose its rows of stream "{stream.stream.name}"'
             raise SqlError(SqlState.DEPENDENT_OBJECTS, message, hint="Use TRUNCATE ... CASCADE to lose those too.")
@@ -292,7 +292,7 @@ class ViewState(Source):
     @property
     def _can_fill_again(self) -> bool:
         """Do archives have all the rows that its circuit has had?"""
-        new = Computation(self.plan, self.current.sources, self._shared, self._services, {})
+        new = Computation(self.name, self.plan, self.current.sources, self._shared, self._services, {})
         return all(each.stream.archived for each in new.streams.values()) and not self.past.lacking(new)
 
     @property

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
+from tailrace.cluster.circuits.dataflow import PartitionedDataflow
 from tailrace.model.definitions import MaterializedView, Relation
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import SECOND
@@ -82,12 +83,16 @@ class Views:
         named = {n: each.oid for n, each in enumerate(plan.sources) if isinstance(each, Relation)}
         # A table that is not in the plan yet stands for itself, so that it equals no other.
         read = {n: sources.get(oid) or Source(self._services, None, {}) for n, oid in named.items()}
-        trial = Computation(plan, read, self._shared, self._services, {})
+        trial = Computation("", plan, read, self._shared, self._services, {})
         trial.behind.since = {str(number): trial.lost(number).rows for number in trial.streams}
         trial.share(is_stored=True)
         counts = [self._shared.operators.users.get(each, 1) - 1 for each in trial.dataflow.operators]
         trial.close()
         return counts
+
+    def blank(self, plan: ViewPlan) -> PartitionedDataflow:
+        """Return the circuit that a new view with this plan would begin with."""
+        return Computation("", plan, {}, self._shared, self._services, {}).dataflow
 
     def follow(self, view: ViewNode, lead: StreamNode, past: Mapping[str, Progress]) -> FollowedView:
         """Return what a query reads to have the view as of each of its ticks."""

@@ -1,0 +1,218 @@
+"""A circuit in the runtime, whose large changes are computed by partitions."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from tailrace.cluster.circuits.copies import Copies, Original
+from tailrace.cluster.circuits.exchange import deal, gather, in_order, sum_of
+from tailrace.cluster.circuits.partition import Answer, CircuitPartition
+from tailrace.cluster.circuits.stages import Route, Stage, Staging
+from tailrace.cluster.lineage import Call
+from tailrace.cluster.partitions import Partitions
+from tailrace.cluster.pool import Pool
+from tailrace.engine.circuit.dataflow import Dataflow, Round
+from tailrace.engine.circuit.joins import Join
+from tailrace.engine.circuit.operator import Changes, Surroundings
+from tailrace.engine.circuit.states import restore
+from tailrace.model.errors import SqlError
+from tailrace.plan.circuit import Aggregate, Circuit, First, Index, Read
+from tailrace.state.row_trace import RowTrace
+from tailrace.state.strings import Run
+
+log = logging.getLogger(__name__)
+
+# Each step has a fixed cost in each partition, which fewer rows than these would not make up for.
+_ROWS_FOR_A_PARTITION = 4096
+_FEW_ENTRIES = 1 << 14
+# Copying this many entries takes about as long as the workers save on one row.
+_ENTRIES_FOR_A_ROW = 4
+_MOST_SMALL_CHANGES = 1024
+
+
+class _GivenUpError(Exception):
+    """The workers cannot give what one operator would, so the runtime is to apply the change."""
+
+
+class PartitionedDataflow(Dataflow):
+    """With one worker it is just a Dataflow. `name` is for people."""
+
+    def __init__(self, steps: Circuit, surroundings: Surroundings, pool: Pool, name: str, zone: str) -> None:
+        super().__init__(steps, surroundings)
+        self._pool, self._name = pool, name
+        self._recipe = partial(CircuitPartition, steps, zone, surroundings.most_bytes)
+        self._copies: Copies | None = None
+        self._staging: Staging | None = None
+        self._large: set[int] = set()
+        """The Indexes and Aggregates that have had many entries. They stay so, or state might be dealt out often."""
+        self._credit = self._small_changes = 0
+
+    @property
+    def least_rows(self) -> int | None:
+        """How many rows a change needs to go to the workers, if there are any."""
+        return _ROWS_FOR_A_PARTITION * count if (count := self._pool.partition_count) > 1 else None
+
+    def staging(self, rows: Mapping[int, int], shared: set[int]) -> Staging:
+        """Return the stages for a change with so many rows of each source."""
+        small = self._small(rows)
+        if not (self._staging and (self._staging.small, self._staging.shared) == (small, shared)):
+            self._staging = Staging(self.steps, small, shared)
+        return self._staging
+
+    def apply(self, changes: Mapping[int, Changes], shared: Round | None = None) -> Changes:
+        if (staging := self._staging_for(changes, shared)) is None:
+            return super().apply(changes, shared)
+        before = self.states()
+        try:
+            return self._apply_in_stages(staging, changes, shared)
+        except _GivenUpError as error:
+            log.debug("the runtime applies a change of view %r, as in the workers %s", self._name, error)
+            self.release()
+        except BaseException:
+            self.release()
+            raise
+        for number, (operator, state) in enumerate(zip(self.operators, before, strict=True)):
+            if number not in staging.shared:
+                restore(operator, state)
+        return super().apply(changes, shared)
+
+    def release(self) -> None:
+        """Free the workers' memory, until large changes have made it worth copying the state again."""
+        if self._copies:
+            self._copies.partitions.close()
+        self._copies, self._credit = None, 0
+
+    def _staging_for(self, changes: Mapping[int, Changes], shared: Round | None) -> Staging | None:
+        """Return None if the runtime is to apply them."""
+        if (least := self.least_rows) is None or (total := sum(map(len, changes.values()))) < least:
+            self._small_changes += bool(changes)
+            if self._small_changes == _MOST_SMALL_CHANGES:
+                self.release()
+            return None
+        # What an operator ignores, or keeps of a correction, goes by all of its rows.
+        removing = {
+            source for source, each in changes.items() if each.counts is not None and each.counts.min(initial=0)
+        }
+        if any(each.sealed for each in self.operators) or self.unready_for_removals(removing):
+            return None
+        in_common = {number for number in range(len(self.steps)) if self.is_shared(number, shared)}
+        staging = self.staging({source: len(each) for source, each in changes.items()}, in_common)
+        self._large |= {n for n, step in enumerate(self.steps) if _has_size(step.operation)} - staging.small
+        if not any(self.sources_of[number] & changes.keys() for number in staging.routes):
+            return None
+        copies, count = self._copies, self._pool.partition_count
+        # A row and its removal do not cancel if they have gone to different partitions.
+        if not copies or len(copies.partitions) != count or copies.partitions.nbytes > self._most_copied(staging):
+            self._copies = copies = Copies(Partitions.empty(self._pool, self._name, self._recipe, count))
+        self._credit, self._small_changes = self._credit + _ENTRIES_FOR_A_ROW * total, 0
+        if (backlog := copies.backlog(self._originals(staging))) > self._credit:
+            return None
+        self._credit -= backlog
+        return staging
+
+    def _small(self, rows: Mapping[int, int]) -> set[int]:
+        """An Index is judged by the rows that may be about to reach it too, and an Aggregate by its groups so far."""
+        small, coming = set[int](), list[int]()
+        for number, (step, operator) in enumerate(zip(self.steps, self.operators, strict=True)):
+            operation = step.operation
+            own = rows.get(operation.source, 0) if isinstance(operation, Read) else max(coming[n] for n in step.inputs)
+            coming.append(min(own, 1) if isinstance(operation, Aggregate) and not operation.keys else own)
+            if _has_size(operation) and number not in self._large:
+                size = len(operator.keyed_traces()[0]) + own * isinstance(operation, Index)
+                small.update([number] * (size <= _FEW_ENTRIES))
+        return small
+
+    def _originals(self, staging: Staging) -> dict[str, Original]:
+        """What failed is not copied, since it never changes in a worker."""
+        return {
+            f"{number} {name}": Original(trace.runs, route, self.operators[number].schema)
+            for number, route in staging.routes.items()
+            for name, trace in self.operators[number].traces()
+            if number not in staging.reduced and trace in self.operators[number].keyed_traces()
+        }
+
+    def _most_copied(self, staging: Staging) -> int:
+        count, originals = self._pool.partition_count, self._originals(staging).values()
+        return 2 * sum(run.nbytes * (count if own.route is None else 1) for own in originals for run in own.runs)
+
+    def _apply_in_stages(self, staging: Staging, changes: Mapping[int, Changes], shared: Round | None) -> Changes:
+        assert self._copies
+        try:
+            self._copies.catch_up(self._originals(staging))
+        except SqlError as error:
+            raise _GivenUpError(error.message) from error
+        results, added = dict[int, Any](), defaultdict[str, list[Run]](list)
+        for stage in staging.stages:
+            for number in stage.before:
+                operator, step = self.operators[number], self.steps[number]
+                if isinstance(step.operation, Read):
+                    given = [changes.get(step.operation.source, ())]
+                else:
+                    given = [results[each] for each in ([number] if number in staging.reduced else step.inputs)]
+                # Subtotals do not count as rows.
+                operator.rows_in -= len(given[0]) if number in staging.reduced else 0
+                results[number] = self.take_step(number, given, shared)
+            answers = self._ask(stage, results)
+            for number in stage.returned:
+                results[number] = self._gathered(staging, number, answers)
+            for answer in answers:
+                for name, run in answer.added.items():
+                    added[name].append(run)
+            self._count(stage, answers)
+        self._keep(added)
+        self._copies.copied = self._originals(staging)
+        in_runtime = sorted(number for stage in staging.stages for number in stage.before)
+        self.failures = list(filter(None, (self.operators[number].failures for number in in_runtime)))
+        final: Changes = results[len(self.steps) - 1]
+        return final
+
+    def _ask(self, stage: Stage, results: Mapping[int, Any]) -> list[Answer]:
+        assert self._copies
+        partitions, given = self._copies.partitions, defaultdict[int, dict[tuple[int, Route], Changes]](dict)
+        for number, route in stage.needs(self.steps):
+            work = partial(deal, results[number], route, len(partitions))
+            for partition, own in self.aside(work, len(results[number])).items():
+                given[partition][number, route] = own
+        calls = {n: Call("run", (stage, own, self._surroundings.most_pairs)) for n, own in sorted(given.items())}
+        has_state = any(self.operators[number].keyed_traces() for number in stage.kept)
+        try:
+            return list(partitions.ask(calls, changes=has_state).values()) if calls else []
+        except SqlError as error:
+            raise _GivenUpError(error.message) from error
+
+    def _gathered(self, staging: Staging, number: int, answers: list[Answer]) -> Changes:
+        if not (parts := [each.results[number] for each in answers if number in each.results]):
+            return self.operators[number].nothing
+        changes, operation = gather(parts), self.steps[number].operation
+        if number in staging.ordered and number not in staging.reduced:
+            assert isinstance(operation, Aggregate | First)
+            return self.aside(partial(in_order, changes, operation), len(changes))
+        return changes
+
+    def _count(self, stage: Stage, answers: list[Answer]) -> None:
+        for number in answers[0].counts if answers else ():
+            operator = self.operators[number]
+            rows_in, rows_out = map(sum, zip(*(each.counts[number] for each in answers), strict=True))
+            if isinstance(operator, Join) and rows_out > operator.most_pairs:
+                raise _GivenUpError("a join makes too many rows at once")
+            operator.rows_in += rows_in
+            operator.rows_out += 0 if number in stage.reduced else rows_out
+
+    def _keep(self, added: Mapping[str, list[Run]]) -> None:
+        """A twin of each trace does the merging, since that may go on after the change has been given up."""
+        for name, _, trace in self.traces():
+            if runs := added.get(name):
+                (twin := RowTrace()).go_on_with(trace.contents())
+                self.aside(partial(_add, twin, runs), sum(map(len, runs)))
+                trace.go_on_with(twin.contents())
+                self._surroundings.database.allow_suspension()
+
+
+def _add(trace: RowTrace, runs: list[Run]) -> None:
+    trace.add(sum_of(runs))
+
+
+def _has_size(operation: object) -> bool:
+    return isinstance(operation, Index | Aggregate)

@@ -1,0 +1,141 @@
+"""A circuit on partitions against the same on one worker: the same changes in the same order, and the same state."""
+
+import pickle
+import random
+from concurrent.futures import Future
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from tailrace.cluster import partitions
+from tailrace.cluster.circuits import dataflow as partitioned
+from tailrace.cluster.host import Host
+from tailrace.duck.connection import Connection
+from tailrace.engine.circuit.dataflow import Dataflow
+from tailrace.engine.circuit.operator import Surroundings
+from tailrace.plan.views import VALUE, Builtin
+from tailrace.sql.bound.scope import Context
+from tailrace.sql.parse.parser import parse
+from tailrace.sql.statements.queries import bind_query
+from tailrace.sql.statements.views import plan_view
+from tailrace.state.delta import Delta
+from tailrace.state.spill import IN_MEMORY
+from tests.test_against_brute_force import seeds
+from tests.test_spilled_runs import spill_of_all
+from tests.views.random_queries import Queries
+from tests.views.test_circuits import LEAVES, SHAPES, History, texts
+
+SUMS = "count(*), count(q), sum(q), sum(n), sum(p), sum(f), avg(p), var_pop(f), sum(id::bigint << 58)"
+OWN_SHAPES = [
+    f"SELECT {SUMS} FROM a",
+    f"SELECT t, {SUMS} FROM a GROUP BY t",
+    "SELECT p, f, i, j, r, u, ts, n, min(id) FROM a GROUP BY p, f, i, j, r, u, ts, n",
+    "SELECT DISTINCT ON (t) t, id FROM a ORDER BY t, id DESC",
+    "SELECT c.t, sum(v) FROM a JOIN b USING (k) JOIN c ON c.id = b.v GROUP BY c.t",
+    "SELECT k, count(*) FROM a JOIN b USING (k) WHERE q < (SELECT max(v) FROM b AS o WHERE o.k = a.k) GROUP BY k",
+    "SELECT n, count(*) FROM (SELECT a.id, count(v) AS n FROM a LEFT JOIN b USING (k) GROUP BY a.id) AS o GROUP BY n",
+    "SELECT sum(q * v) FROM a, b",
+]
+
+
+class NearWorker:
+    """A worker in this process, whose messages are copied as they are on their way to a real one."""
+
+    is_lost, cpu_seconds = False, 0.0
+
+    def __init__(self, spill):
+        self._host, self.errors = Host(Connection.in_memory(), spill, list), []
+
+    def request(self, message, patience=None):
+        outcomes = self._host.receive(pickle.loads(pickle.dumps(message))).result()
+        self.errors += [each.error.message for each in outcomes or () if each.error]
+        (done := Future()).set_result(pickle.loads(pickle.dumps(outcomes)))
+        return done
+
+
+def pool_of(worker):
+    return SimpleNamespace(partition_count=3, size=1, operators=set(), available=lambda: [worker], wait=lambda _: None)
+
+
+@pytest.fixture(scope="module")
+def history():
+    return History(seed=2, tick_count=14)
+
+
+@pytest.fixture(scope="module")
+def worker():
+    return NearWorker(IN_MEMORY)
+
+
+@pytest.fixture
+def check(history, worker, monkeypatch):
+    def check(query, draw, worker=worker, spill=IN_MEMORY):
+        """Return how many rows the workers were dealt, and their errors."""
+        [select], context = parse(query), Context(history.catalog)
+        plan = plan_view(select, context, [f"c{n}" for n in range(len(bind_query(select, context).columns))])
+        one = Dataflow(plan.circuit, Surroundings(history.database.another(), 1 << 30))
+        surroundings = Surroundings(history.database.another(), 1 << 30, spill)
+        many = partitioned.PartitionedDataflow(plan.circuit, surroundings, pool_of(worker), "v", "UTC")
+        dealt, deal, worker.errors, first = [], partitioned.deal, [], 0
+        monkeypatch.setattr(partitioned, "deal", lambda rows, *more: dealt.append(len(rows)) or deal(rows, *more))
+        monkeypatch.setattr(partitioned, "_ENTRIES_FOR_A_ROW", 1000)
+        monkeypatch.setattr(partitioned, "_FEW_ENTRIES", draw.choice([0, 3, 6, 10]))
+        monkeypatch.setattr(partitions, "_LOG_CALLS", 3)
+        while first < len(history.states) - 1:
+            after = min(first + draw.choice([1, 1, 2, 4]), len(history.states) - 1)
+            sources = enumerate(plan.sources)
+            given = {n: history.delta(each, first, after) for n, each in sources if each in history.states[0]}
+            if first == 0 and Builtin.ONE_ROW in plan.sources:
+                given[plan.sources.index(Builtin.ONE_ROW)] = Delta(pa.table({VALUE: [True]}), np.zeros(1, int))
+            monkeypatch.setattr(partitioned, "_ROWS_FOR_A_PARTITION", draw.choice([0, 0, 0, 1000]))
+            if draw.random() < 0.2:
+                before = many.states()
+                many.apply(given)
+                many.restore(before)
+            if draw.random() < 0.2 and many._copies:
+                many._copies.partitions.close()
+            assert all_of(many, many.apply(given)) == all_of(one, one.apply(given)), (query, first)
+            first = after
+        many.release()
+        return sum(dealt), worker.errors
+
+    return check
+
+
+def all_of(dataflow, changes):
+    runs = {name: type(trace)(trace.runs).whole() for name, _, trace in dataflow.traces()}
+    state = {
+        name: (run.data[run.offsets[0] : run.offsets[-1]].tobytes(), run.counts.tolist()) for name, run in runs.items()
+    }
+    errors = [error.message for each in dataflow.failures for error in each.errors]
+    return texts(changes.rows), changes.at.tolist(), changes.signs.tolist(), errors, state
+
+
+@pytest.mark.parametrize("number", range(len(OWN_SHAPES)))
+@pytest.mark.parametrize("seed", seeds(0, 2))
+def test_partitions_give_what_one_worker_does(check, number, seed):
+    dealt, errors = check(OWN_SHAPES[number], random.Random(seed * 100 + number))
+    assert not errors
+    assert dealt or "FROM a, b" in OWN_SHAPES[number]
+
+
+@pytest.mark.parametrize("number", range(0, len(SHAPES), 1))
+def test_so_they_do_for_any_shape(check, number):
+    assert not check(SHAPES[number], random.Random(number))[1]
+
+
+@pytest.mark.parametrize("seed", seeds(0, 8))
+def test_so_they_do_for_a_random_query(check, seed):
+    draw = random.Random(seed)
+    assert not check(Queries(draw, LEAVES).query(draw.randint(2, 4)), draw)[1]
+
+
+def test_so_they_do_with_all_state_in_files(check, tmp_path, monkeypatch):
+    spill = spill_of_all(tmp_path, monkeypatch)
+    assert check(OWN_SHAPES[4], random.Random(1), NearWorker(spill), spill)[0]
+
+
+def test_rows_that_fail_are_left_out_as_on_one_worker(check):
+    assert check("SELECT t, sum(id / (q - 1)) FROM a GROUP BY t", random.Random(1))[1]
