@@ -55,6 +55,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.views
 	$(BIN)/python -m bench.state
 	$(BIN)/python -m bench.tpch
+	$(BIN)/python -m bench.tpch.workers
 	$(BIN)/python -m bench.patterns
 	$(BIN)/python -m bench.overload
 	$(BIN)/python -m bench.archive

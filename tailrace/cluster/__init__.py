@@ -12,4 +12,5 @@ host        a worker's side: it makes copies, and calls them
 orders      the messages between the two
 lineage     checkpoints and calls
 routing     which partition a row belongs to
+circuits    materialized views
 """

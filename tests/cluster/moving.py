@@ -3,6 +3,7 @@
 import random
 
 from tailrace.cluster import balancing, partitions
+from tailrace.cluster.circuits import dataflow
 
 _draw = random.Random(0)
 
@@ -15,3 +16,5 @@ def _anywhere(loads, owners, workers):
 def patch():
     balancing.assign = _anywhere
     partitions._BALANCE_SECONDS, partitions._LOG_CALLS = 0.0, 6
+    # A view's changes of a few rows go to the workers too.
+    dataflow._ROWS_FOR_A_PARTITION, dataflow._FEW_ENTRIES = 1, 8

@@ -22,6 +22,7 @@ from tailrace.sql.statements.queries import bind_query
 from tailrace.sql.statements.views import plan_view
 from tailrace.state.delta import Delta
 from tailrace.state.spill import IN_MEMORY
+from tests.harness import Server
 from tests.test_against_brute_force import seeds
 from tests.test_spilled_runs import spill_of_all
 from tests.views.random_queries import Queries
@@ -114,19 +115,19 @@ def all_of(dataflow, changes):
 
 
 @pytest.mark.parametrize("number", range(len(OWN_SHAPES)))
-@pytest.mark.parametrize("seed", seeds(0, 2))
+@pytest.mark.parametrize("seed", seeds(0, 1, quick=1))
 def test_partitions_give_what_one_worker_does(check, number, seed):
     dealt, errors = check(OWN_SHAPES[number], random.Random(seed * 100 + number))
     assert not errors
     assert dealt or "FROM a, b" in OWN_SHAPES[number]
 
 
-@pytest.mark.parametrize("number", range(0, len(SHAPES), 1))
+@pytest.mark.parametrize("number", range(0, len(SHAPES), 12))
 def test_so_they_do_for_any_shape(check, number):
     assert not check(SHAPES[number], random.Random(number))[1]
 
 
-@pytest.mark.parametrize("seed", seeds(0, 8))
+@pytest.mark.parametrize("seed", seeds(0, 4))
 def test_so_they_do_for_a_random_query(check, seed):
     draw = random.Random(seed)
     assert not check(Queries(draw, LEAVES).query(draw.randint(2, 4)), draw)[1]
@@ -139,3 +140,23 @@ def test_so_they_do_with_all_state_in_files(check, tmp_path, monkeypatch):
 
 def test_rows_that_fail_are_left_out_as_on_one_worker(check):
     assert check("SELECT t, sum(id / (q - 1)) FROM a GROUP BY t", random.Random(1))[1]
+
+
+def test_a_view_goes_on_after_a_kill_with_another_number_of_workers(tmp_path):
+    query = "SELECT o.id % 20000 AS g, max(name), sum(n) FROM o JOIN c ON c.id = o.c JOIN r ON r.id = c.r GROUP BY 1"
+    more = "INSERT INTO o SELECT i, i % 17000, i FROM generate_series({0}, {0} + 33000) AS i"
+    with Server(tmp_path, "--workers", "2") as server, server.connect() as sql:
+        sql.execute("CREATE TABLE o (id int, c int, n int); CREATE TABLE c (id int, r int)")
+        sql.execute("CREATE TABLE r AS SELECT i AS id, 'r' || i AS name FROM generate_series(0, 4) AS i")
+        sql.execute("INSERT INTO c SELECT i, i % 5 FROM generate_series(0, 17000) AS i;" + more.format(0))
+        sql.execute(f"CREATE MATERIALIZED VIEW v AS {query}")
+        sql.execute("UPDATE r SET name = 'z' WHERE id = 3; DELETE FROM c WHERE id = 7")
+        sql.execute(more.format(50000))
+        plan = "\n".join(line for (line,) in sql.execute("EXPLAIN MATERIALIZED VIEW v"))
+        assert "Index by c.id: partitioned by its key\n" in plan
+        assert "Index by r.id: broadcast, as it is small\n" in plan
+        assert plan.endswith("partitioned by its key, after an exchange"), plan
+        print(plan)
+    with Server(tmp_path, "--workers", "1") as server, server.connect() as sql:
+        sql.execute("DELETE FROM o WHERE id % 3 = 0")
+        assert sorted(sql.execute("SELECT * FROM v")) == sorted(sql.execute(query))

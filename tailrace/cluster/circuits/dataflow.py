@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -30,6 +30,8 @@ _FEW_ENTRIES = 1 << 14
 # Copying this many entries takes about as long as the workers save on one row.
 _ENTRIES_FOR_A_ROW = 4
 _MOST_SMALL_CHANGES = 1024
+# A feed with one bad row is likely to have more, and each would have its change computed twice.
+_CHANGES_SAT_OUT = 8
 
 
 class _GivenUpError(Exception):
@@ -47,7 +49,9 @@ class PartitionedDataflow(Dataflow):
         self._staging: Staging | None = None
         self._large: set[int] = set()
         """The Indexes and Aggregates that have had many entries. They stay so, or state might be dealt out often."""
-        self._credit = self._small_changes = 0
+        self._credit = 0
+        """How many entries the large changes so far have made it worth copying to the workers."""
+        self._small_changes = 0
 
     @property
     def least_rows(self) -> int | None:
@@ -70,6 +74,7 @@ class PartitionedDataflow(Dataflow):
         except _GivenUpError as error:
             log.debug("the runtime applies a change of view %r, as in the workers %s", self._name, error)
             self.release()
+            self._credit = -_CHANGES_SAT_OUT * _ENTRIES_FOR_A_ROW * sum(map(len, changes.values()))
         except BaseException:
             self.release()
             raise
@@ -143,7 +148,7 @@ class PartitionedDataflow(Dataflow):
             self._copies.catch_up(self._originals(staging))
         except SqlError as error:
             raise _GivenUpError(error.message) from error
-        results, added = dict[int, Any](), defaultdict[str, list[Run]](list)
+        results, merges = dict[int, Any](), dict[RowTrace, Callable[[], RowTrace]]()
         for stage in staging.stages:
             for number in stage.before:
                 operator, step = self.operators[number], self.steps[number]
@@ -157,11 +162,10 @@ class PartitionedDataflow(Dataflow):
             answers = self._ask(stage, results)
             for number in stage.returned:
                 results[number] = self._gathered(staging, number, answers)
-            for answer in answers:
-                for name, run in answer.added.items():
-                    added[name].append(run)
             self._count(stage, answers)
-        self._keep(added)
+            merges |= self._begin_merging(answers)
+        for trace, merged in merges.items():
+            trace.go_on_with(merged().contents())
         self._copies.copied = self._originals(staging)
         in_runtime = sorted(number for stage in staging.stages for number in stage.before)
         self.failures = list(filter(None, (self.operators[number].failures for number in in_runtime)))
@@ -200,18 +204,19 @@ class PartitionedDataflow(Dataflow):
             operator.rows_in += rows_in
             operator.rows_out += 0 if number in stage.reduced else rows_out
 
-    def _keep(self, added: Mapping[str, list[Run]]) -> None:
-        """A twin of each trace does the merging, since that may go on after the change has been given up."""
+    def _begin_merging(self, answers: list[Answer]) -> dict[RowTrace, Callable[[], RowTrace]]:
+        """Each trace has a twin merge its new runs on another thread, which may go on after the change is given up."""
+        merges = {}
         for name, _, trace in self.traces():
-            if runs := added.get(name):
+            if runs := [each.added[name] for each in answers if name in each.added]:
                 (twin := RowTrace()).go_on_with(trace.contents())
-                self.aside(partial(_add, twin, runs), sum(map(len, runs)))
-                trace.go_on_with(twin.contents())
-                self._surroundings.database.allow_suspension()
+                merges[trace] = self._surroundings.database.alongside(partial(_add, twin, runs))
+        return merges
 
 
-def _add(trace: RowTrace, runs: list[Run]) -> None:
+def _add(trace: RowTrace, runs: list[Run]) -> RowTrace:
     trace.add(sum_of(runs))
+    return trace
 
 
 def _has_size(operation: object) -> bool:
