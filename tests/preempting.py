@@ -7,6 +7,7 @@ import random
 import threading
 from concurrent.futures import Future
 
+from tailrace.cluster.circuits import dataflow as partitioned
 from tailrace.engine.circuit import dataflow, forgetting, joins
 from tailrace.runtime.preemption import fiber
 from tailrace.runtime.tasks import lag, rounds
@@ -33,3 +34,4 @@ def patch():
     forgetting._FEW_ENTRIES = forgetting._FEW_BUCKETS = 0
     queue._SLICE_ENTRIES, queue._PIECE_BYTES, queue._MOST_ARRIVALS = 3, 700, 4
     node._SECONDS_ALONE = 0.0
+    partitioned._ROWS_FOR_A_PARTITION, partitioned._FEW_ENTRIES = 1, 8

@@ -1,4 +1,4 @@
-"""Filling views with one worker and with two: the CPU time of the runtime and of the workers, and what that projects."""
+"""Filling views with one worker and with two: the CPU time of each side, and what that projects for more."""
 
 import argparse
 import tempfile

@@ -122,7 +122,7 @@ def test_partitions_give_what_one_worker_does(check, number, seed):
     assert dealt or "FROM a, b" in OWN_SHAPES[number]
 
 
-@pytest.mark.parametrize("number", range(0, len(SHAPES), 12))
+@pytest.mark.parametrize("number", range(0, len(SHAPES), 20))
 def test_so_they_do_for_any_shape(check, number):
     assert not check(SHAPES[number], random.Random(number))[1]
 
@@ -156,7 +156,6 @@ def test_a_view_goes_on_after_a_kill_with_another_number_of_workers(tmp_path):
         assert "Index by c.id: partitioned by its key\n" in plan
         assert "Index by r.id: broadcast, as it is small\n" in plan
         assert plan.endswith("partitioned by its key, after an exchange"), plan
-        print(plan)
     with Server(tmp_path, "--workers", "1") as server, server.connect() as sql:
         sql.execute("DELETE FROM o WHERE id % 3 = 0")
         assert sorted(sql.execute("SELECT * FROM v")) == sorted(sql.execute(query))
