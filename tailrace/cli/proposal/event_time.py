@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from tailrace.cli.proposal.time_readings import TimeReading
 from tailrace.cli.sheets.sheet import quoted_names
-from tailrace.cli.sheets.words import is_side_time
+from tailrace.cli.sheets.words import is_named_as_time, is_side_time
 from tailrace.formats.values.time_formats import COMPACT, EPOCHS
 from tailrace.model.errors import StartupError
-from tailrace.model.times import FOREVER, Int64s
+from tailrace.model.times import FOREVER, MINUTE, Int64s
 
 NO_TIME = "none"
 """The value of --time-column that has rows stamped as they arrive."""
@@ -33,6 +33,7 @@ class Survey:
     falls: int = 0
     unit_steps: int = 0
     """Those by which an epoch's digits would count up or down by one, as ids do."""
+    has_seconds: bool = False
     _last: int | None = None
 
     def add(self, given: pa.TimestampArray, horizon: int) -> None:
@@ -46,6 +47,7 @@ class Survey:
         steps = np.diff(times, prepend=times[0] if self._last is None else self._last)
         self.rises, self.falls = self.rises + int((steps > 0).sum()), self.falls + int((steps < 0).sum())
         self.unit_steps += int((abs(steps) * 1000 == EPOCHS.get(self.reading.format, -1)).sum())
+        self.has_seconds = self.has_seconds or bool((times % MINUTE).any())
         newest = np.maximum(np.maximum.accumulate(times), self.newest)
         self.disorder = max(self.disorder, int((newest - times).max()))
         self.oldest, self.newest, self._last = min(self.oldest, int(times.min())), int(newest[-1]), int(times[-1])
@@ -66,7 +68,7 @@ def choose(surveys: list[Survey], row_count: int, unnamed: frozenset[str]) -> Su
     sure = [each for each in filled if not each.reading.is_doubtful]
     if not any(each.changes for each in sure):
         doubtful = [each for each in filled if each.reading.is_doubtful and (each.changes or not sure)]
-        if convincing := [each for each in doubtful if _is_convincing(each, unnamed)]:
+        if convincing := [each for each in doubtful if _is_convincing(each, unnamed, sure)]:
             return _best(convincing)
         unclear = [each for each in doubtful if each.order >= _IN_ORDER or each.reading.names[0] in unnamed]
         if unclear := [each for each in unclear if each.reading.format != "%Y" and not sure]:
@@ -79,12 +81,18 @@ def choose(surveys: list[Survey], row_count: int, unnamed: frozenset[str]) -> Su
     return None
 
 
-def _is_convincing(survey: Survey, unnamed: frozenset[str]) -> bool:
-    """Digits that no name explains are times if they come in order, and do not count up as ids do."""
-    reading = survey.reading
+def _is_convincing(survey: Survey, unnamed: frozenset[str], constants: list[Survey]) -> bool:
+    """Are digits that no name explains times? The `constants` are surely times, but the same in all rows."""
+    reading, is_long = survey.reading, survey.changes > 3
     is_rare = reading.format in ("epoch_ms", "epoch_us", COMPACT, "%Y", "%Y%m")
-    is_likely = is_rare or (reading.names[0] in unnamed and reading.format in EPOCHS)
-    return is_likely and survey.order >= _IN_ORDER and 2 * survey.unit_steps < survey.changes
+    is_sibling = is_named_as_time(reading.names[0]) and any(each.reading.format == reading.format for each in constants)
+    if not (is_rare or is_sibling or (reading.names[0] in unnamed and reading.format in EPOCHS)):
+        return False
+    if 2 * survey.unit_steps >= survey.changes:
+        # Ids count up by one, but so do the seconds of a logger, whose file has no other time.
+        return is_long and reading.format == "epoch" and not constants
+    is_round = is_long and reading.format in EPOCHS and not survey.has_seconds
+    return is_round or survey.order >= _IN_ORDER
 
 
 def _best(surveys: list[Survey]) -> Survey:

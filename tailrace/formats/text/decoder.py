@@ -7,25 +7,24 @@ either of which settles the delimiter. `later_headers` finds those that come aft
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, pairwise, takewhile
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from tailrace.formats.text import headers
-from tailrace.formats.text.ahead import ReadAhead, shares
+from tailrace.formats.text.ahead import ReadAhead
 from tailrace.formats.text.careful import first_record_size
 from tailrace.formats.text.csv_rows import CsvReader
 from tailrace.formats.text.decoded import Decoded, malformed, without_logins
 from tailrace.formats.text.later_headers import Header, HeaderFinder, RefusingReader, opening_for, warning_about
 from tailrace.formats.text.logs import LogReader
-from tailrace.formats.text.readers import Reader, cutter_for, json_reader
+from tailrace.formats.text.readers import Reader, advice_on_format, cutter_for, json_reader
 from tailrace.formats.text.records import (
     COPY_CONTROLS,
     CUT_OFF,
     MAX_ROW_BYTES,
     OPEN_ARRAY,
-    PAUSE,
     PORT_CONTROLS,
     BrokenLine,
     Control,
@@ -178,12 +177,7 @@ class Decoder:
                 self._cutter.pending = data[start:]
                 return
             chunks, self._titles_left = [data[start:]], 0
-        parts = shares(list(chunks))
-        pieces, early = chain.from_iterable(map(self._cutter.feed, parts)), list[Piece]()
-        if len(parts) > 1:
-            early += takewhile(lambda piece: piece is not PAUSE, pieces)
-            self._ahead.begin(self._reader, [each for each in early[1:] if isinstance(each, Records)], len(parts) - 1)
-        yield from self._decode(chain(early, pieces))
+        yield from self._decode(self._ahead.cut(list(chunks), self._cutter, self._reader))
 
     def _opening_line(self, line: bytes) -> list[Event] | None:
         """Return None if the opening is over, and the line is the first of the rest."""
@@ -232,11 +226,11 @@ class Decoder:
         if len(trials) > 1:
             self._settle(delimiters[0], self._names)
         self._titles_left -= trials[0].malformed
-        advice = "; it looks like JSON, which needs the option FORMAT json" * line.data.startswith(b'{"')
+        advice = advice_on_format(line.data)
         if not re.search(rb"\d", line.data):
             text = line.data.decode(errors="replace")
             self._check_for_misread(headers.split_fields(text, self._layout.delimiter, self._layout.quote))
-            if line.first_line == 1 and not self._names:
+            if line.first_line == 1 and not self._names and not advice:
                 advice = "; if it is a header, its names are not the columns', so the rows are read by position"
                 advice += ", and the option HEADER skips it"
         return replace(trials[0], refusals=[replace(each, detail=each.detail + advice) for each in trials[0].refusals])
