@@ -100,7 +100,7 @@ class Staging:
                 return "it is left to chance"
             case Map() | Union() | Join() if number in self.ordered:
                 return "it sets the order of the view's rows"
-            case Join() if self.small.issuperset(step.inputs):
+            case Join() if self.small >= set(step.inputs):
                 return "both of its inputs are small"
             case Join() if self.small.isdisjoint(step.inputs) and not self._keys(step.inputs[0]):
                 return "it has no key"
