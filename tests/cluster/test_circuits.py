@@ -9,12 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from tailrace.catalog.catalog import Catalog
 from tailrace.cluster import partitions
 from tailrace.cluster.circuits import dataflow as partitioned
 from tailrace.cluster.host import Host
 from tailrace.duck.connection import Connection
 from tailrace.engine.circuit.dataflow import Dataflow
 from tailrace.engine.circuit.operator import Surroundings
+from tailrace.model.times import SECOND
 from tailrace.plan.views import VALUE, Builtin
 from tailrace.sql.bound.scope import Context
 from tailrace.sql.parse.parser import parse
@@ -26,7 +28,7 @@ from tests.harness import Server
 from tests.test_against_brute_force import seeds
 from tests.test_spilled_runs import spill_of_all
 from tests.views.random_queries import Queries
-from tests.views.test_circuits import LEAVES, SHAPES, History, texts
+from tests.views.test_circuits import LEAVES, SHAPES, History, command, texts
 
 SUMS = "count(*), count(q), sum(q), sum(n), sum(p), sum(f), avg(p), var_pop(f), sum(id::bigint << 58)"
 OWN_SHAPES = [
@@ -38,6 +40,10 @@ OWN_SHAPES = [
     "SELECT k, count(*) FROM a JOIN b USING (k) WHERE q < (SELECT max(v) FROM b AS o WHERE o.k = a.k) GROUP BY k",
     "SELECT n, count(*) FROM (SELECT a.id, count(v) AS n FROM a LEFT JOIN b USING (k) GROUP BY a.id) AS o GROUP BY n",
     "SELECT sum(q * v) FROM a, b",
+]
+ON_A_STREAM = [
+    "SELECT min(v), max(v), first(v), last(k), sum(v), count(*) FROM s",
+    "SELECT k, date_trunc('minute', ts), max(v) FILTER (WHERE v < 5), last(v), avg(v) FROM s GROUP BY 1, 2",
 ]
 
 
@@ -140,6 +146,28 @@ def test_so_they_do_with_all_state_in_files(check, tmp_path, monkeypatch):
 
 def test_rows_that_fail_are_left_out_as_on_one_worker(check):
     assert check("SELECT t, sum(id / (q - 1)) FROM a GROUP BY t", random.Random(1))[1]
+
+
+@pytest.mark.parametrize("few_entries", [0, 10**6])
+@pytest.mark.parametrize("query", ON_A_STREAM)
+def test_so_they_do_on_a_stream_whose_buckets_are_forgotten(query, few_entries, worker, monkeypatch):
+    catalog = Catalog([command("CREATE STREAM s (k integer, v integer, ts timestamp CQTIME)", Catalog()).definition])
+    steps, draw = plan_view(*parse(query), Context(catalog), ()).circuit, np.random.default_rng(1)
+    one = Dataflow(steps, Surroundings(Connection.in_memory(), 1 << 30))
+    many = partitioned.PartitionedDataflow(steps, one.operators[0].surroundings, pool_of(worker), "v", "UTC")
+    monkeypatch.setattr(partitioned, "_ROWS_FOR_A_PARTITION", 1)
+    monkeypatch.setattr(partitioned, "_FEW_ENTRIES", few_entries)
+    worker.errors.clear()
+    for numbers in np.arange(600).reshape(4, -1):
+        keys, values = draw.integers(0, 9, (2, len(numbers))).astype(np.int32)
+        times = (numbers // 2 * SECOND).view("M8[us]")
+        rows = pa.table({"k": keys, "v": pa.array(values, mask=values < 3), "ts": times, "cqseq": numbers})
+        given = {0: Delta(rows, np.arange(len(rows)) // 40)}
+        assert all_of(many, many.apply(given)) == all_of(one, one.apply(given))
+        for each in (one, many):
+            each.forget({0: int(numbers[-1]) // 2 * SECOND}, {}, at_once=True)
+    assert many._copies
+    assert not worker.errors
 
 
 def test_a_view_goes_on_after_a_kill_with_another_number_of_workers(tmp_path):

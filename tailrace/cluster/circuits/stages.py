@@ -198,10 +198,12 @@ class Staging:
         return isinstance(self.steps[number].operation, Index) and self.reasons.keys() >= set(self._readers[number])
 
     def _can_reduce(self, number: int) -> bool:
-        """With many groups, there would be nearly as many subtotals as rows."""
-        operation = self.steps[number].operation
-        adds_up = isinstance(operation, Aggregate) and not any(isinstance(a, Pick) for a in operation.accumulators)
-        return adds_up and number in self.small
+        """With many groups, there would be nearly as many subtotals as rows. A Pick needs all rows that may leave."""
+        step = self.steps[number]
+        if not (isinstance(step.operation, Aggregate) and number in self.small):
+            return False
+        has_pick = any(isinstance(each, Pick) for each in step.operation.accumulators)
+        return not has_pick or self.steps[step.inputs[0]].only_appends
 
     def _keys(self, number: int) -> tuple[int, ...]:
         return tuple(range(getattr(self.steps[number].operation, "keys", 0)))

@@ -24,7 +24,7 @@ from tailrace.state.strings import Run
 
 
 class Subtotals(Delta[pa.Table]):
-    """What some changes add to their groups at each tick. The rows are like entries, and the counts are of rows."""
+    """Each stands for `counts` rows of one group and tick. It has the columns of one of them, and then their totals."""
 
 
 class Aggregate(Operator[circuit.Aggregate]):
@@ -62,12 +62,11 @@ class Aggregate(Operator[circuit.Aggregate]):
         old_versions = versions.befores[old.owners]
         ledger = Ledger(versions, lines, changes.signs, list(map(in_one_piece, old_totals)), old_versions, [])
         if isinstance(changes, Subtotals):
-            # They are added as the stored totals are, and stand for no values of their own.
-            ledger.old = list(map(pa.concat_arrays, zip(ledger.old, columns[self._key_count :], strict=True)))
+            # They are added as the stored totals are, and their own values count only for Picks.
+            ledger.old = list(
+                map(pa.concat_arrays, zip(ledger.old, columns[len(self.inputs[0].schema) :], strict=True))
+            )
             ledger.old_versions, ledger.weights = np.append(old_versions, lines), np.zeros_like(lines)
-            values = [pa.nulls(len(changes), kind) for kind in self.inputs[0].schema.types]
-        else:
-            values = columns
 
         sizes = np.zeros(len(versions), np.int64)
         np.add.at(sizes, lines, changes.signs)
@@ -75,7 +74,7 @@ class Aggregate(Operator[circuit.Aggregate]):
         sizes = running(sizes, versions.firsts)
         kinds = self.schema.types[self._key_count :]
         results = [
-            self._value(*pair, values, changes, sizes, ledger) for pair in zip(self._accumulators, kinds, strict=True)
+            self._value(*pair, columns, changes, sizes, ledger) for pair in zip(self._accumulators, kinds, strict=True)
         ]
 
         key_columns = [column.take(firsts) for column in columns[: self._key_count]]
@@ -84,12 +83,18 @@ class Aggregate(Operator[circuit.Aggregate]):
         return self._differences(key_columns, results, sizes > 0, versions)
 
     def reduce(self, changes: Changes) -> Subtotals:
-        """Return what `apply` can take in place of some changes. It changes nothing, and must have no Pick."""
+        """Return what `apply` can take in place of some changes. If it has a Pick, they must all be additions."""
         columns = list(map(in_one_piece, changes.rows.columns))
         # Removals are added up apart, since a total cannot hold counts of scales that differ in sign.
         lots = 2 * changes.at + (changes.signs < 0)
         order, is_new = encode(columns[: self._key_count], len(changes)).rows.sorted(stable_order(lots))
         is_new = is_new | starts_run(lots[order])
+        lots[order] = np.cumsum(is_new) - 1
+        # A row that a Pick may want begins a subtotal of its own, and so is passed on.
+        is_winner = np.zeros(len(changes), bool)
+        for pick in self._candidates:
+            is_winner[_winners(pick, columns, lots)] = True
+        is_new |= is_winner[order]
         versions, firsts = Versions(np.cumsum(is_new) - 1, changes.at[order]), order[is_new]
         lines, sizes = np.empty_like(order), np.zeros(len(versions), np.int64)
         lines[order] = versions.of_changes
@@ -97,9 +102,13 @@ class Aggregate(Operator[circuit.Aggregate]):
         no_totals = [pa.array([], kind) for kind in self._entry.types[self._key_count :]]
         ledger = Ledger(versions, lines, changes.signs, no_totals, NONE, [])
         for accumulator, kind in zip(self._accumulators, self.schema.types[self._key_count :], strict=True):
-            self._value(accumulator, kind, columns, changes, sizes, ledger)
-        entries = [*(column.take(firsts) for column in columns[: self._key_count]), *ledger.new]
-        return Subtotals(pa.table(entries, schema=self._entry), changes.at[firsts], sizes[versions.lasts])
+            if isinstance(accumulator, Pick):
+                ledger.new.append(pa.nulls(len(firsts), *self._stored(accumulator)))
+            else:
+                self._value(accumulator, kind, columns, changes, sizes, ledger)
+        own = [*(column.take(firsts) for column in columns), *ledger.new]
+        rows = pa.table(own, names=list(map(column_name, range(len(own)))))
+        return Subtotals(rows, changes.at[firsts], sizes[versions.lasts])
 
     def _stored(self, accumulator: Accumulator) -> list[pa.DataType]:
         given = self.inputs[0].schema.types
@@ -165,3 +174,12 @@ class Aggregate(Operator[circuit.Aggregate]):
             [*(key.take(versions.groups[shown]) for key in keys), *(each.take(shown) for each in values)]
         )
         return Delta(rows, versions.ticks[np.append(gone, come)], np.repeat([-1, 1], [len(gone), len(come)]))
+
+
+def _winners(pick: Pick, columns: list[pa.Array], lots: Int64s) -> Int64s:
+    """Return the row of each lot that a Pick puts first."""
+    values = [pa.array(lots), *(columns[each] for each in pick.columns)]
+    counted = np.flatnonzero(columns[pick.when].is_valid())
+    rows = encode(values, len(lots), 1, [ASCENDING, *pick.directions]).rows[counted]
+    order = counted[rows.sorted().order]
+    return order[starts_run(lots[order])]
