@@ -8,6 +8,7 @@ import threading
 from concurrent.futures import Future
 
 from tailrace.cluster.circuits import dataflow as partitioned
+from tailrace.cluster.circuits import pace
 from tailrace.engine.circuit import dataflow, forgetting, joins
 from tailrace.runtime.preemption import fiber
 from tailrace.runtime.tasks import lag, rounds
@@ -35,3 +36,4 @@ def patch():
     queue._SLICE_ENTRIES, queue._PIECE_BYTES, queue._MOST_ARRIVALS = 3, 700, 4
     node._SECONDS_ALONE = 0.0
     partitioned._ROWS_FOR_A_PARTITION, partitioned._FEW_ENTRIES = 1, 8
+    pace.Pace.favours_workers = lambda _: _draw.random() < 0.8

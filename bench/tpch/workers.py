@@ -1,4 +1,4 @@
-"""Filling views with one worker and with two: the CPU time of each side, and what that projects for more."""
+"""Filling views with one, two and eight workers: the CPU time of each side, and the speed-up that it projects."""
 
 import argparse
 import tempfile
@@ -10,7 +10,7 @@ from bench.tpch.workload import Workload, queries
 from tests.harness import Server, wait_until
 
 _ROOM = ("--memory-limit", "8GB")
-_PROJECTED_WORKERS = 8
+_COUNTS = (1, 2, 8)
 
 
 class Cost(NamedTuple):
@@ -39,11 +39,11 @@ def main():
     parser = argparse.ArgumentParser("python -m bench.tpch.workers", description=__doc__)
     parser.add_argument("--scale", type=float, default=0.5)
     parser.add_argument("--runs", type=int, default=2)
-    parser.add_argument("--queries", type=int, nargs="+", default=[1, 5, 18])
+    parser.add_argument("--queries", type=int, nargs="+", default=[1, 13])
     flags = parser.parse_args()
     costs, workload, texts = {}, None, queries(flags.scale)
     with tempfile.TemporaryDirectory() as folder:
-        for count in (1, 2):
+        for count in _COUNTS:
             with Server(Path(folder), *_ROOM, "--workers", str(count)) as server, server.connect() as sql:
                 workload = workload or Workload(sql, flags.scale, Path(folder))
                 workload.sql = sql
@@ -51,13 +51,13 @@ def main():
                 for number in flags.queries:
                     costs[number, count] = min(fill(server, sql, workload, texts[number]) for _ in range(flags.runs))
                 server.stop()
-    print("       one worker      two workers")
-    print(f"query  wall, s  CPU, s  wall, s  runtime, s  workers, s  speed-up  projected at {_PROJECTED_WORKERS}")
+    print("       one worker       two workers        eight workers")
+    print("query  wall, s  CPU, s  wall, s  speed-up  runtime, s  workers, s  projected")
     for number in flags.queries:
-        one, two = costs[number, 1], costs[number, 2]
-        projected = one.runtime / max(two.runtime, two.workers / _PROJECTED_WORKERS)
-        times = f"{one.wall:7.2f}  {one.runtime:6.2f}  {two.wall:7.2f}  {two.runtime:10.2f}  {two.workers:10.2f}"
-        print(f"{number:5}  {times}  {one.wall / two.wall:8.2f}  {projected:14.1f}")
+        one, two, eight = (costs[number, count] for count in _COUNTS)
+        measured = f"{one.wall:7.2f}  {one.runtime:6.2f}  {two.wall:7.2f}  {one.wall / two.wall:8.2f}"
+        projected = one.runtime / (eight.runtime + eight.workers / _COUNTS[-1])
+        print(f"{number:5}  {measured}  {eight.runtime:10.2f}  {eight.workers:10.2f}  {projected:9.1f}")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import random
 
 from tailrace.cluster import balancing, partitions
-from tailrace.cluster.circuits import dataflow
+from tailrace.cluster.circuits import dataflow, pace
 
 _draw = random.Random(0)
 
@@ -18,3 +18,4 @@ def patch():
     partitions._BALANCE_SECONDS, partitions._LOG_CALLS = 0.0, 6
     # A view's changes of a few rows go to the workers too.
     dataflow._ROWS_FOR_A_PARTITION, dataflow._FEW_ENTRIES = 1, 8
+    pace.Pace.favours_workers = lambda _: _draw.random() < 0.8

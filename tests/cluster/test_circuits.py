@@ -12,6 +12,7 @@ import pytest
 from tailrace.catalog.catalog import Catalog
 from tailrace.cluster import partitions
 from tailrace.cluster.circuits import dataflow as partitioned
+from tailrace.cluster.circuits import pace
 from tailrace.cluster.host import Host
 from tailrace.duck.connection import Connection
 from tailrace.engine.circuit.dataflow import Dataflow
@@ -63,7 +64,7 @@ class NearWorker:
 
 
 def pool_of(worker):
-    return SimpleNamespace(partition_count=3, size=1, operators=set(), available=lambda: [worker], wait=lambda _: None)
+    return SimpleNamespace(partition_count=3, size=2, operators=set(), available=lambda: [worker], wait=lambda _: None)
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +75,11 @@ def history():
 @pytest.fixture(scope="module")
 def worker():
     return NearWorker(IN_MEMORY)
+
+
+@pytest.fixture(autouse=True)
+def whatever_the_pace(monkeypatch):
+    monkeypatch.setattr(partitioned.Pace, "favours_workers", lambda _: True)
 
 
 @pytest.fixture
@@ -168,6 +174,23 @@ def test_so_they_do_on_a_stream_whose_buckets_are_forgotten(query, few_entries, 
             each.forget({0: int(numbers[-1]) // 2 * SECOND}, {}, at_once=True)
     assert many._copies
     assert not worker.errors
+
+
+@pytest.mark.parametrize(
+    ("alone", "workers", "expected"), [(1, 2, "WW.....W."), (9, 2, "WW.WWWW.W"), (9, 8, "WWWWWWW.W")]
+)
+def test_changes_go_the_quicker_way_and_the_other_is_tried_again(alone, workers, expected, monkeypatch):
+    monkeypatch.undo()
+    monkeypatch.setattr(pace, "_FIRST_RETRIAL", 8)
+    own, ways = pace.Pace(), ""
+    for _ in expected:
+        if own.favours_workers():
+            own.note_workers(1, alone, workers)
+            ways += "W"
+        else:
+            own.note_runtime(alone)
+            ways += "."
+    assert ways == expected
 
 
 def test_a_view_goes_on_after_a_kill_with_another_number_of_workers(tmp_path):

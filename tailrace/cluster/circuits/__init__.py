@@ -8,6 +8,7 @@ dataflow   the circuit in the runtime, which sends large changes through the sta
 stages     which steps the workers take, and by which keys
 exchange   dealing rows out to partitions, and gathering them
 copies     keeping the partitions' state equal to the runtime's
+pace       whether the workers are quicker than the runtime alone
 partition  a worker's side
 explain    the stages in words
 """

@@ -1,6 +1,7 @@
 """A circuit in the runtime, whose large changes are computed by partitions."""
 
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -8,8 +9,9 @@ from typing import Any
 
 from tailrace.cluster.circuits.copies import Copies, Original
 from tailrace.cluster.circuits.exchange import deal, gather, in_order, sum_of
+from tailrace.cluster.circuits.pace import Pace
 from tailrace.cluster.circuits.partition import Answer, CircuitPartition
-from tailrace.cluster.circuits.stages import Route, Stage, Staging
+from tailrace.cluster.circuits.stages import ANYWHERE, Route, Stage, Staging
 from tailrace.cluster.lineage import Call
 from tailrace.cluster.partitions import Partitions
 from tailrace.cluster.pool import Pool
@@ -18,7 +20,7 @@ from tailrace.engine.circuit.joins import Join
 from tailrace.engine.circuit.operator import Changes, Surroundings
 from tailrace.engine.circuit.states import restore
 from tailrace.model.errors import SqlError
-from tailrace.plan.circuit import Aggregate, Circuit, First, Index, Read
+from tailrace.plan.circuit import Aggregate, Circuit, First, Index, Map, Read
 from tailrace.state.row_trace import RowTrace
 from tailrace.state.strings import Run
 
@@ -26,10 +28,10 @@ log = logging.getLogger(__name__)
 
 # Each step has a fixed cost in each partition, which fewer rows than these would not make up for.
 _ROWS_FOR_A_PARTITION = 4096
-_FEW_ENTRIES = 1 << 14
+_FEW_ENTRIES, _FEW_PASS = 1 << 14, 1 / 3
 # Copying this many entries takes about as long as the workers save on one row.
 _ENTRIES_FOR_A_ROW = 4
-_MOST_SMALL_CHANGES = 1024
+_MOST_CHANGES_UNUSED = 1024
 # A feed with one bad row is likely to have more, and each would have its change computed twice.
 _CHANGES_SAT_OUT = 8
 
@@ -51,12 +53,13 @@ class PartitionedDataflow(Dataflow):
         """The Indexes and Aggregates that have had many entries. They stay so, or state might be dealt out often."""
         self._credit = 0
         """How many entries the large changes so far have made it worth copying to the workers."""
-        self._small_changes = 0
+        self._changes_unused = 0
+        self._paces: dict[frozenset[int], Pace] = defaultdict(Pace)
 
     @property
     def least_rows(self) -> int | None:
         """How many rows a change needs to go to the workers, if there are any."""
-        return _ROWS_FOR_A_PARTITION * count if (count := self._pool.partition_count) > 1 else None
+        return max(_ROWS_FOR_A_PARTITION * count, 1) if (count := self._pool.partition_count) > 1 else None
 
     def staging(self, rows: Mapping[int, int], shared: set[int]) -> Staging:
         """Return the stages for a change with so many rows of each source."""
@@ -66,22 +69,28 @@ class PartitionedDataflow(Dataflow):
         return self._staging
 
     def apply(self, changes: Mapping[int, Changes], shared: Round | None = None) -> Changes:
-        if (staging := self._staging_for(changes, shared)) is None:
+        if (least := self.least_rows) is None or (rows := sum(map(len, changes.values()))) < least:
+            self._note_unused(changes)
             return super().apply(changes, shared)
-        before = self.states()
-        try:
-            return self._apply_in_stages(staging, changes, shared)
-        except _GivenUpError as error:
-            log.debug("the runtime applies a change of view %r, as in the workers %s", self._name, error)
-            self.release()
-            self._credit = -_CHANGES_SAT_OUT * _ENTRIES_FOR_A_ROW * sum(map(len, changes.values()))
-        except BaseException:
-            self.release()
-            raise
-        for number, (operator, state) in enumerate(zip(self.operators, before, strict=True)):
-            if number not in staging.shared:
-                restore(operator, state)
-        return super().apply(changes, shared)
+        pace = self._paces[frozenset(changes)]
+        if pace.favours_workers() and (staging := self._staging_for(changes, shared)):
+            before, self._changes_unused = self.states(), 0
+            try:
+                return self._apply_in_workers(staging, changes, shared, pace)
+            except _GivenUpError as error:
+                log.debug("the runtime applies a change of view %r, as in the workers %s", self._name, error)
+                self.release()
+                self._credit = -_CHANGES_SAT_OUT * _ENTRIES_FOR_A_ROW * rows
+            except BaseException:
+                self.release()
+                raise
+            for number in set(range(len(before))) - staging.shared:
+                restore(self.operators[number], before[number])
+        self._note_unused(changes)
+        self._credit, began = self._credit + _ENTRIES_FOR_A_ROW * rows, time.process_time()
+        result = super().apply(changes, shared)
+        pace.note_runtime((time.process_time() - began) / rows)
+        return result
 
     def release(self) -> None:
         """Free the workers' memory, until large changes have made it worth copying the state again."""
@@ -89,13 +98,13 @@ class PartitionedDataflow(Dataflow):
             self._copies.partitions.close()
         self._copies, self._credit = None, 0
 
+    def _note_unused(self, changes: Mapping[int, Changes]) -> None:
+        self._changes_unused += bool(changes)
+        if self._copies and self._changes_unused >= _MOST_CHANGES_UNUSED:
+            self.release()
+
     def _staging_for(self, changes: Mapping[int, Changes], shared: Round | None) -> Staging | None:
         """Return None if the runtime is to apply them."""
-        if (least := self.least_rows) is None or (total := sum(map(len, changes.values()))) < least:
-            self._small_changes += bool(changes)
-            if self._small_changes == _MOST_SMALL_CHANGES:
-                self.release()
-            return None
         # What an operator ignores, or keeps of a correction, goes by all of its rows.
         removing = {
             source for source, each in changes.items() if each.counts is not None and each.counts.min(initial=0)
@@ -111,10 +120,10 @@ class PartitionedDataflow(Dataflow):
         # A row and its removal do not cancel if they have gone to different partitions.
         if not copies or len(copies.partitions) != count or copies.partitions.nbytes > self._most_copied(staging):
             self._copies = copies = Copies(Partitions.empty(self._pool, self._name, self._recipe, count))
-        self._credit, self._small_changes = self._credit + _ENTRIES_FOR_A_ROW * total, 0
-        if (backlog := copies.backlog(self._originals(staging))) > self._credit:
+        credit = self._credit + _ENTRIES_FOR_A_ROW * sum(map(len, changes.values()))
+        if (backlog := copies.backlog(self._originals(staging))) > credit:
             return None
-        self._credit -= backlog
+        self._credit = credit - backlog
         return staging
 
     def _small(self, rows: Mapping[int, int]) -> set[int]:
@@ -126,7 +135,10 @@ class PartitionedDataflow(Dataflow):
             coming.append(min(own, 1) if isinstance(operation, Aggregate) and not operation.keys else own)
             if _has_size(operation) and number not in self._large:
                 size = len(operator.keyed_traces()[0]) + own * isinstance(operation, Index)
-                small.update([number] * (size <= _FEW_ENTRIES))
+                if size <= _FEW_ENTRIES:
+                    small.add(number)
+            elif isinstance(operation, Map) and operation.sql and operator.rows_out <= _FEW_PASS * operator.rows_in:
+                small.add(number)
         return small
 
     def _originals(self, staging: Staging) -> dict[str, Original]:
@@ -142,12 +154,23 @@ class PartitionedDataflow(Dataflow):
         count, originals = self._pool.partition_count, self._originals(staging).values()
         return 2 * sum(run.nbytes * (count if own.route is None else 1) for own in originals for run in own.runs)
 
-    def _apply_in_stages(self, staging: Staging, changes: Mapping[int, Changes], shared: Round | None) -> Changes:
+    def _apply_in_workers(
+        self, staging: Staging, changes: Mapping[int, Changes], shared: Round | None, pace: Pace
+    ) -> Changes:
         assert self._copies
         try:
             self._copies.catch_up(self._originals(staging))
         except SqlError as error:
             raise _GivenUpError(error.message) from error
+        partitions, rows = self._copies.partitions, sum(map(len, changes.values()))
+        own, theirs = time.process_time(), partitions.cpu_seconds
+        result = self._apply_in_stages(staging, changes, shared)
+        own, theirs = time.process_time() - own, partitions.cpu_seconds - theirs
+        pace.note_workers(own / rows, theirs / rows, self._pool.size)
+        self._copies.copied = self._originals(staging)
+        return result
+
+    def _apply_in_stages(self, staging: Staging, changes: Mapping[int, Changes], shared: Round | None) -> Changes:
         results, merges = dict[int, Any](), dict[RowTrace, Callable[[], RowTrace]]()
         for stage in staging.stages:
             for number in stage.before:
@@ -166,7 +189,6 @@ class PartitionedDataflow(Dataflow):
             merges |= self._begin_merging(answers)
         for trace, merged in merges.items():
             trace.go_on_with(merged().contents())
-        self._copies.copied = self._originals(staging)
         in_runtime = sorted(number for stage in staging.stages for number in stage.before)
         self.failures = list(filter(None, (self.operators[number].failures for number in in_runtime)))
         final: Changes = results[len(self.steps) - 1]
@@ -176,7 +198,9 @@ class PartitionedDataflow(Dataflow):
         assert self._copies
         partitions, given = self._copies.partitions, defaultdict[int, dict[tuple[int, Route], Changes]](dict)
         for number, route in stage.needs(self.steps):
-            work = partial(deal, results[number], route, len(partitions))
+            # Slices are equal anyway, so one for each worker will do.
+            count = min(self._pool.size, len(partitions)) if route == ANYWHERE else len(partitions)
+            work = partial(deal, results[number], route, count)
             for partition, own in self.aside(work, len(results[number])).items():
                 given[partition][number, route] = own
         calls = {n: Call("run", (stage, own, self._surroundings.most_pairs)) for n, own in sorted(given.items())}

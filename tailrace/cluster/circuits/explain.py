@@ -19,7 +19,7 @@ def on_workers(dataflow: PartitionedDataflow, sharers: Sequence[int]) -> Iterato
     if not keyed:
         yield "Workers: stays on one worker, as it only filters and computes"
         return
-    yield f"Workers: for a change of {least} rows or more"
+    yield f"Workers: for a change of {least} rows or more, while that is quicker"
     for number in keyed:
         if fate := _fate(staging, number):
             yield f"  {dataflow.steps[number].text}: {fate}"

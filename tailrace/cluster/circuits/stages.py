@@ -47,7 +47,10 @@ class Stage:
 
 
 class Staging:
-    """`small` are the Indexes and Aggregates with few entries, and `shared` the steps that other views have too."""
+    """`small` are the Indexes and Aggregates with few entries, and the Maps that pass few of their rows.
+
+    `shared` are the steps that other views have too.
+    """
 
     def __init__(self, steps: Circuit, small: Set[int], shared: Set[int]) -> None:
         self.steps, self.small, self.shared = steps, small, shared
@@ -95,7 +98,7 @@ class Staging:
             case Read():
                 return "it reads a source"
             case Regroup():
-                return "its SQL may settle ties and round sums by the groups that it is given together"
+                return "its ties and its sums of floats might come out otherwise"
             case Map(tag=int()):
                 return "it is left to chance"
             case Map() | Union() | Join() if number in self.ordered:
@@ -148,6 +151,9 @@ class Staging:
             readers = [wanted[each] for each in self._readers[number] if each in wanted]
             columns = next(filter(None, readers), ())
             match step.operation:
+                case Map() if readers and number in self.small:
+                    # Slices cost less to send than hashed rows, and few come back to be exchanged.
+                    wanted[number] = ()
                 case Map(picks) if readers:
                     own = tuple(picks[each] for each in columns)
                     wanted[number] = own if max(own, default=0) < len(self.steps[step.inputs[0]].types) else ()
@@ -178,7 +184,8 @@ class Staging:
                 depths[number] = {max((depth + (not self.is_local(number, n)) for n, depth in readers), default=1)}
             for depth in depths[number] if number in self.routes else ():
                 self._add(stages[depth], number, [(each, at == depth) for each, at in readers])
-                stages[depth].repeated.update([number] * (depth > min(depths[number])))
+                if depth > min(depths[number]):
+                    stages[depth].repeated.add(number)
             if self.routes.get(number, ANYWHERE) is BROADCAST:
                 depths[number].add(latest)
         return [each for each in reversed(stages) if each.before or each.steps]
