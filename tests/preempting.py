@@ -35,5 +35,5 @@ def patch():
     forgetting._FEW_ENTRIES = forgetting._FEW_BUCKETS = 0
     queue._SLICE_ENTRIES, queue._PIECE_BYTES, queue._MOST_ARRIVALS = 3, 700, 4
     node._SECONDS_ALONE = 0.0
-    partitioned._ROWS_FOR_A_PARTITION, partitioned._FEW_ENTRIES = 1, 8
+    partitioned._LEAST_ROWS, partitioned._FEW_ENTRIES = 8, 8
     pace.Pace.favours_workers = lambda _: _draw.random() < 0.8

@@ -17,5 +17,5 @@ def patch():
     balancing.assign = _anywhere
     partitions._BALANCE_SECONDS, partitions._LOG_CALLS = 0.0, 6
     # A view's changes of a few rows go to the workers too.
-    dataflow._ROWS_FOR_A_PARTITION, dataflow._FEW_ENTRIES = 1, 8
+    dataflow._LEAST_ROWS, dataflow._FEW_ENTRIES = 8, 8
     pace.Pace.favours_workers = lambda _: _draw.random() < 0.8

@@ -102,7 +102,7 @@ def check(history, worker, monkeypatch):
             given = {n: history.delta(each, first, after) for n, each in sources if each in history.states[0]}
             if first == 0 and Builtin.ONE_ROW in plan.sources:
                 given[plan.sources.index(Builtin.ONE_ROW)] = Delta(pa.table({VALUE: [True]}), np.zeros(1, int))
-            monkeypatch.setattr(partitioned, "_ROWS_FOR_A_PARTITION", draw.choice([0, 0, 0, 1000]))
+            monkeypatch.setattr(partitioned, "_LEAST_ROWS", draw.choice([1, 1, 1, 1000]))
             if draw.random() < 0.2:
                 before = many.states()
                 many.apply(given)
@@ -161,7 +161,7 @@ def test_so_they_do_on_a_stream_whose_buckets_are_forgotten(query, few_entries, 
     steps, draw = plan_view(*parse(query), Context(catalog), ()).circuit, np.random.default_rng(1)
     one = Dataflow(steps, Surroundings(Connection.in_memory(), 1 << 30))
     many = partitioned.PartitionedDataflow(steps, one.operators[0].surroundings, pool_of(worker), "v", "UTC")
-    monkeypatch.setattr(partitioned, "_ROWS_FOR_A_PARTITION", 1)
+    monkeypatch.setattr(partitioned, "_LEAST_ROWS", 1)
     monkeypatch.setattr(partitioned, "_FEW_ENTRIES", few_entries)
     worker.errors.clear()
     for numbers in np.arange(600).reshape(4, -1):

@@ -27,7 +27,7 @@ from tailrace.state.strings import Run
 log = logging.getLogger(__name__)
 
 # Each step has a fixed cost in each partition, which fewer rows than these would not make up for.
-_ROWS_FOR_A_PARTITION = 4096
+_LEAST_ROWS = 1 << 15
 _FEW_ENTRIES, _FEW_PASS = 1 << 14, 1 / 3
 # Copying this many entries takes about as long as the workers save on one row.
 _ENTRIES_FOR_A_ROW = 4
@@ -59,7 +59,7 @@ class PartitionedDataflow(Dataflow):
     @property
     def least_rows(self) -> int | None:
         """How many rows a change needs to go to the workers, if there are any."""
-        return max(_ROWS_FOR_A_PARTITION * count, 1) if (count := self._pool.partition_count) > 1 else None
+        return _LEAST_ROWS if self._pool.partition_count > 1 else None
 
     def staging(self, rows: Mapping[int, int], shared: set[int]) -> Staging:
         """Return the stages for a change with so many rows of each source."""
