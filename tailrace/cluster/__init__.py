@@ -13,4 +13,5 @@ orders      the messages between the two
 lineage     checkpoints and calls
 keyed/      queries with windows of their own
 routing     which partition a row belongs to
+circuits    materialized views
 """

@@ -4,6 +4,7 @@ import random
 
 from tailrace.cluster import balancing, partitions
 from tailrace.cluster.panes import ticks
+from tailrace.cluster.circuits import dataflow, pace
 
 _draw = random.Random(0)
 
@@ -17,3 +18,6 @@ def patch():
     balancing.assign = _anywhere
     ticks._WORTH_A_CALL = 0
     partitions._BALANCE_SECONDS, partitions._LOG_CALLS = 0.0, 6
+    # A view's changes of a few rows go to the workers too.
+    dataflow._LEAST_ROWS, dataflow._FEW_ENTRIES = 8, 8
+    pace.Pace.favours_workers = lambda _: _draw.random() < 0.8

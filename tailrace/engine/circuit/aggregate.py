@@ -16,11 +16,15 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import Int64s
 from tailrace.plan import circuit
 from tailrace.plan.circuit import ASCENDING, Accumulator, Count, Pick, Scatter, Step, column_name
-from tailrace.state.arrays import stable_order
+from tailrace.state.arrays import NONE, stable_order, starts_run
 from tailrace.state.delta import Delta
 from tailrace.state.row_bytes import decode, encode
 from tailrace.state.row_trace import RowTrace
 from tailrace.state.strings import Run
+
+
+class Subtotals(Delta[pa.Table]):
+    """Each stands for `counts` rows of one group and tick. It has the columns of one of them, and then their totals."""
 
 
 class Aggregate(Operator[circuit.Aggregate]):
@@ -55,13 +59,18 @@ class Aggregate(Operator[circuit.Aggregate]):
         lines[order] = versions.of_changes
         old = self._groups.find(keys[firsts])
         old_totals = decode(old.entries, self._entry).columns[self._key_count :] if len(self._entry) else []
-        ledger = Ledger(
-            versions, lines, changes.signs, list(map(in_one_piece, old_totals)), versions.befores[old.owners], []
-        )
+        old_versions = versions.befores[old.owners]
+        ledger = Ledger(versions, lines, changes.signs, list(map(in_one_piece, old_totals)), old_versions, [])
+        if isinstance(changes, Subtotals):
+            # They are added as the stored totals are, and their own values count only for Picks.
+            ledger.old = list(
+                map(pa.concat_arrays, zip(ledger.old, columns[len(self.inputs[0].schema) :], strict=True))
+            )
+            ledger.old_versions, ledger.weights = np.append(old_versions, lines), np.zeros_like(lines)
 
         sizes = np.zeros(len(versions), np.int64)
         np.add.at(sizes, lines, changes.signs)
-        sizes[ledger.old_versions] = old.counts
+        sizes[old_versions] = old.counts
         sizes = running(sizes, versions.firsts)
         kinds = self.schema.types[self._key_count :]
         results = [
@@ -72,6 +81,34 @@ class Aggregate(Operator[circuit.Aggregate]):
         entries = encode([*key_columns, *ledger.new], len(firsts)).rows
         self._groups.add(Run.of_sorted(old.entries, -old.counts) + Run.of_sorted(entries, sizes[versions.lasts]))
         return self._differences(key_columns, results, sizes > 0, versions)
+
+    def reduce(self, changes: Changes) -> Subtotals:
+        """Return what `apply` can take in place of some changes. If it has a Pick, they must all be additions."""
+        columns = list(map(in_one_piece, changes.rows.columns))
+        # Removals are added up apart, since a total cannot hold counts of scales that differ in sign.
+        lots = 2 * changes.at + (changes.signs < 0)
+        order, is_new = encode(columns[: self._key_count], len(changes)).rows.sorted(stable_order(lots))
+        is_new = is_new | starts_run(lots[order])
+        lots[order] = np.cumsum(is_new) - 1
+        # A row that a Pick may want begins a subtotal of its own, and so is passed on.
+        is_winner = np.zeros(len(changes), bool)
+        for pick in self._candidates:
+            is_winner[_winners(pick, columns, lots)] = True
+        is_new |= is_winner[order]
+        versions, firsts = Versions(np.cumsum(is_new) - 1, changes.at[order]), order[is_new]
+        lines, sizes = np.empty_like(order), np.zeros(len(versions), np.int64)
+        lines[order] = versions.of_changes
+        np.add.at(sizes, lines, changes.signs)
+        no_totals = [pa.array([], kind) for kind in self._entry.types[self._key_count :]]
+        ledger = Ledger(versions, lines, changes.signs, no_totals, NONE, [])
+        for accumulator, kind in zip(self._accumulators, self.schema.types[self._key_count :], strict=True):
+            if isinstance(accumulator, Pick):
+                ledger.new.append(pa.nulls(len(firsts), *self._stored(accumulator)))
+            else:
+                self._value(accumulator, kind, columns, changes, sizes, ledger)
+        own = [*(column.take(firsts) for column in columns), *ledger.new]
+        rows = pa.table(own, names=list(map(column_name, range(len(own)))))
+        return Subtotals(rows, changes.at[firsts], sizes[versions.lasts])
 
     def _stored(self, accumulator: Accumulator) -> list[pa.DataType]:
         given = self.inputs[0].schema.types
@@ -137,3 +174,12 @@ class Aggregate(Operator[circuit.Aggregate]):
             [*(key.take(versions.groups[shown]) for key in keys), *(each.take(shown) for each in values)]
         )
         return Delta(rows, versions.ticks[np.append(gone, come)], np.repeat([-1, 1], [len(gone), len(come)]))
+
+
+def _winners(pick: Pick, columns: list[pa.Array], lots: Int64s) -> Int64s:
+    """Return the row of each lot that a Pick puts first."""
+    values = [pa.array(lots), *(columns[each] for each in pick.columns)]
+    counted = np.flatnonzero(columns[pick.when].is_valid())
+    rows = encode(values, len(lots), 1, [ASCENDING, *pick.directions]).rows[counted]
+    order = counted[rows.sorted().order]
+    return order[starts_run(lots[order])]
