@@ -28,6 +28,8 @@ class DataFolder:
         self.scratch = path / "scratch"
         self.spill = self.scratch / "duckdb"
         """The only folder in which DuckDB may make files."""
+        self.workers = self.scratch / "workers"
+        """Each local worker has a folder in it, named by its process id."""
         self.snapshots = path / "snapshots"
         self.queues = path / "queues"
         self.crashes = path / "crashes"

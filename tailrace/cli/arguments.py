@@ -71,7 +71,8 @@ def _add_serve(commands: Any) -> None:
         flag(name, "N", _port, port, purpose)
     flag("init", "FILE.sql", Path, None, "SQL to run if the database is empty")
     flag("functions", "MODULE", str, None, "a module or .py file of functions marked with @tailrace.function")
-    flag("workers", "N", _count, 1, "processes for standing queries; with 1, they run in the runtime itself")
+    flag("workers", "N", _count, None, "processes for standing queries (default: 1, which is the runtime itself)")
+    flag("ray", "ADDRESS", _ray_address, None, "HOST:PORT of a Ray cluster's head; workers run there, one for each CPU")
     flag("snapshot-rows", "N", _count, 1_000_000, "save a query's windows after this many rows, to bound recovery")
     flag("password", "TEXT", str, None, "the administrator's; other users can see a flag, so prefer the variable")
     flag("password-file", "FILE", Path, None, "the same, from a file's first line")
@@ -140,6 +141,14 @@ def _port(text: str) -> int:
     if not text.isdecimal() or int(text) > 65535:
         raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
     return int(text)
+
+
+def _ray_address(text: str) -> str:
+    """Given "local" or nothing, Ray would start a cluster, and given "auto", it would take any that it finds."""
+    found = re.fullmatch(r"([\w.-]+|\[[\da-f:.]+\]):(\d+)", text, re.ASCII | re.IGNORECASE)
+    if not (found and _port(found[2])):
+        raise argparse.ArgumentTypeError(f"{text!r} is not the HOST:PORT of a running cluster; Tailrace starts none")
+    return text
 
 
 def _count(text: str) -> int:

@@ -16,7 +16,8 @@ def run(arguments: Namespace) -> int:
     security = (given_password(arguments.password, arguments.password_file), arguments.tls_cert, arguments.tls_key)
     budget = divide(arguments.memory_limit, arguments.state_memory, arguments.spool_limit)
     more = {
-        "workers": arguments.workers,
+        "workers": arguments.workers or (0 if arguments.ray else 1),
+        "ray": arguments.ray,
         "http_hosts": names,
         "budget": budget,
         "logs_json": arguments.log_format == "json",

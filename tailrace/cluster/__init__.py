@@ -7,7 +7,9 @@ to undo a call are all the same thing, and a worker that was given up has nothin
 partitions  the runtime's handle on one operator's partitions
 balancing   which of them should move
 pool        keeping the workers alive, whatever starts them
+worker      one of them, with its heartbeat
 local       workers that are child processes, on rings
+remote      workers that are actors on a Ray cluster
 host        a worker's side: it makes copies, and calls them
 orders      the messages between the two
 lineage     checkpoints and calls

@@ -41,6 +41,10 @@ class _Copy:
             threading.Timer(_INTERRUPT_EVERY, self.discard).start()
 
 
+Guard = Callable[[Callable[[], None], Callable[[], Any]], Any]
+"""Given how to interrupt a query, and the query, it runs that, and stops it if it takes too much memory."""
+
+
 class _Relay(Connection):
     ALWAYS_WATCHED = True
 
@@ -50,7 +54,8 @@ class _Relay(Connection):
 
     def _call(self, query: Callable[[], T]) -> T:
         with self._without_baton():
-            return query()
+            result: T = _current.guard(self.interrupt, query)
+            return result
 
     @contextmanager
     def _without_baton(self) -> Iterator[None]:
@@ -75,9 +80,9 @@ class _Operator:
 class Host:
     """It is its partitions' Site. `receive` is for one thread."""
 
-    def __init__(self, database: Connection, spill: Spill, new_overflow: Callable[[], Overflow]) -> None:
+    def __init__(self, database: Connection, spill: Spill, new_overflow: Callable[[], Overflow], guard: Guard) -> None:
         self.spill, self.new_overflow = spill, new_overflow
-        self._database = database
+        self._database, self._guard = database, guard
         self._operators: dict[int, _Operator] = {}
 
     def receive(self, message: Work | Discard | Heartbeat) -> Future[Any]:
@@ -109,7 +114,7 @@ class Host:
     def _carry_out(self, copy: _Copy, order: Order) -> Outcome:
         began, answer, size = time.thread_time(), None, 0
         with _baton:
-            _current.copy = copy
+            _current.copy, _current.guard = copy, self._guard
             try:
                 if not (copy.error or copy.is_discarded):
                     answer, size = self._answer(copy, order)

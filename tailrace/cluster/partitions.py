@@ -21,7 +21,8 @@ import pyarrow as pa
 from tailrace.cluster import balancing
 from tailrace.cluster.lineage import Call, Lineage, Recipe, Shipment, Tables, unpacked
 from tailrace.cluster.orders import Discard, Order, Outcome, Work
-from tailrace.cluster.pool import SILENCE_SECONDS, Pool, Worker, WorkerLostError
+from tailrace.cluster.pool import Pool
+from tailrace.cluster.worker import SILENCE_SECONDS, Worker, WorkerLostError
 from tailrace.model.errors import SqlError, SqlState
 
 # A checkpoint is taken when the calls since the last would take this much to keep, or this long to repeat.
@@ -53,6 +54,7 @@ class Slot:
     load: float = 0.0
     unsaved_seconds: float = 0.0
     state_bytes: int = 0
+    cpu_seconds: float = 0.0
 
 
 class Partitions:
@@ -65,6 +67,9 @@ class Partitions:
         self._pool, self._number = pool, next(_numbers)
         self._told: list[tuple[list[int], Future[list[Outcome]]]] = []
         self._next_balancing = time.monotonic() + _BALANCE_SECONDS
+        self._balanced_over: list[Worker] = []
+        self._is_in_call = False
+        """Its fiber may be suspended meanwhile, and then nothing else may touch its copies."""
         pool.operators.add(self)
         weakref.finalize(self, _discard, self._number, self.slots).atexit = False
 
@@ -84,6 +89,11 @@ class Partitions:
     def lineages(self) -> tuple[Lineage, ...]:
         """Their state as it is now. This copies nothing, and asks no worker."""
         return tuple(slot.lineage for slot in self.slots)
+
+    @property
+    def workers(self) -> set[Worker]:
+        """Those that have any of its copies."""
+        return {copy.worker for slot in self.slots for copy in (slot.copy, slot.heir) if copy}
 
     def to_all(self, method: str, *arguments: object) -> dict[int, Call]:
         return dict.fromkeys(range(len(self)), Call(method, arguments))
@@ -133,9 +143,20 @@ class Partitions:
         """Free the workers' memory now. They can still be used, at the cost of making them again."""
         _discard(self._number, self.slots)
 
+    def follow_workers(self) -> bool:
+        """Move and remake copies as workers have come and gone, with no waiting. Return False if it cannot be now."""
+        if self._is_in_call or self._told or not (ready := self._pool.ready):
+            return False
+        for slot in self.slots:
+            self._hand_over(slot, is_urgent=False)
+        if ready != self._balanced_over or not self.workers.issubset(ready):
+            self._begin_moves(ready)
+        return True
+
     def _answers(self, orders: dict[int, Order]) -> dict[int, Any]:
         """If this is given up halfway, the copies are in no known state, and go."""
         outcomes: dict[int, Outcome] = {}
+        self._is_in_call = True
         try:
             for losses in range(_MOST_LOSSES):
                 # It may be this very work that makes its workers fall silent, or die.
@@ -155,6 +176,8 @@ class Partitions:
         except BaseException:
             _discard(self._number, [self.slots[partition] for partition in orders])
             raise
+        finally:
+            self._is_in_call = False
         return {partition: outcomes[partition].answer for partition in orders}
 
     def _send(self, orders: Mapping[int, Order], patience: float) -> list[tuple[list[int], Future[list[Outcome]]]]:
@@ -179,29 +202,39 @@ class Partitions:
             slot, seconds = self.slots[partition], outcome.cpu_seconds
             slot.load, slot.unsaved_seconds = slot.load + seconds, slot.unsaved_seconds + seconds
             slot.state_bytes, self.cpu_seconds = outcome.state_bytes, self.cpu_seconds + seconds
+            slot.cpu_seconds += seconds
+            self._pool.charge(seconds)
             if slot.copy:
                 slot.copy.worker.cpu_seconds += seconds
         return outcomes
 
     def _place(self, partitions: Iterable[int]) -> None:
         """Give each a copy on a worker that lives."""
-        homeless = []
+        workers, homeless = self._pool.available(), []
         for partition in partitions:
             slot = self.slots[partition]
-            if slot.heir and slot.heir.worker.is_lost:
-                slot.heir = None
-            if slot.heir and slot.heir.made and (slot.heir.made.done() or not slot.copy or slot.copy.worker.is_lost):
-                heir, slot.heir = slot.heir, None
-                _discard(self._number, [slot])
-                slot.copy, self.moves = heir, self.moves + 1
+            self._hand_over(slot, is_urgent=not slot.copy or slot.copy.worker.is_lost)
             if slot.copy is None or slot.copy.worker.is_lost:
                 homeless.append(partition)
-        owners = self._owners() if homeless else {}
+        owners = self._owners(workers) if homeless else {}
         for partition in homeless:
             self.slots[partition].copy = _Copy(owners[partition], next(_numbers))
 
-    def _owners(self) -> dict[int, Worker]:
-        workers = self._pool.available()
+    def _hand_over(self, slot: Slot, is_urgent: bool) -> None:
+        """Have the heir take over, if it has been made or the copy cannot wait for that."""
+        heir = slot.heir
+        if heir and heir.worker.is_lost:
+            slot.heir = None
+            # Making it may be what kills workers. So after two losses it waits for a call, whose tries are counted.
+            if slot.copy and slot.copy.worker.is_lost:
+                slot.copy = None
+        elif heir and heir.made and (is_urgent or heir.made.done()):
+            slot.heir = None
+            _discard(self._number, [slot])
+            slot.copy, self.moves = heir, self.moves + 1
+            heir.worker.moves += 1
+
+    def _owners(self, workers: list[Worker]) -> dict[int, Worker]:
         # Operators with few partitions, or with one that is hot, do not all favour the same worker.
         first = self._number % len(workers)
         now = {n: copy.worker for n, slot in enumerate(self.slots) if (copy := slot.heir or slot.copy)}
@@ -221,12 +254,19 @@ class Partitions:
     def balance(self) -> None:
         """Begin the moves that even out the load. Nothing may be under way."""
         self._next_balancing = time.monotonic() + _BALANCE_SECONDS
-        for partition, worker in self._owners().items():
-            slot = self.slots[partition]
+        if ready := self._pool.ready:
+            self._begin_moves(ready)
+        for slot in self.slots:
             slot.load /= 2
+
+    def _begin_moves(self, workers: list[Worker]) -> None:
+        self._balanced_over, pool = workers, self._pool
+        for partition, worker in self._owners(workers).items():
+            slot = self.slots[partition]
             if slot.copy and not slot.heir and slot.copy.worker is not worker:
                 slot.heir = _Copy(worker, next(_numbers))
                 slot.heir.made = self._catch_up(slot.heir, slot.lineage)
+                slot.heir.made.add_done_callback(lambda _: pool.ask_for_tending())
 
     def _catch_up(self, heir: _Copy, lineage: Lineage) -> Future[list[Outcome]]:
         return heir.worker.request(Work(self._number, [_up_to_date(Order(0, None, ()), heir, lineage)]))

@@ -108,6 +108,13 @@ def _decode(frame: pa.Buffer) -> Any:
     return pickle.loads(memoryview(frame)[edges[-1] :], buffers=[frame[start:end] for start, end in pairwise(edges)])
 
 
+def decode(frame: memoryview) -> Any:
+    """Read what `encode` made, in one piece. The message gets memory of its own."""
+    own = pa.allocate_buffer(len(frame) - _LENGTH.size)
+    memoryview(own).cast("B")[:] = frame[_LENGTH.size :]
+    return _decode(own)
+
+
 class FrameReader:
     """Gathers frames that arrive in pieces of any size. Each frame gets memory of its own."""
 

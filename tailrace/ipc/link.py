@@ -131,6 +131,11 @@ class Link(asyncio.Protocol):
         """The bytes that have been sent and not yet read, and how many can be before a thread must wait."""
         return self._backlog_bytes + self._writer.written - self._writer.consumed, _MAX_BACKLOG + self._writer.capacity
 
+    @property
+    def traffic(self) -> tuple[int, int]:
+        """The bytes that have been sent, and those that have been received."""
+        return self._writer.written, self._reader.consumed
+
     def request(self, message: Request[T]) -> asyncio.Future[T]:
         """Send at once, from the event loop, and return the future reply."""
         future: asyncio.Future[T] = self._loop.create_future()

@@ -198,6 +198,12 @@ class Attach(Request[list[Notice]]):
     old: Connector | None = None
 
 
+class SetWorkers(Request[None]):
+    """With no count, go back to what the server was started with."""
+
+    count: int | None
+
+
 class MakeBackup(Request[str]):
     """Copy the data folder into a new folder under its scratch folder, and return the path."""
 

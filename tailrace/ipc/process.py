@@ -55,6 +55,8 @@ class Assignment:
     budget: Budget
     logs_json: bool
     workers: int
+    """With 0, there is one for each CPU of the Ray cluster."""
+    ray: str | None = None
 
 
 class _JsonLines(logging.Formatter):

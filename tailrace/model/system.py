@@ -72,10 +72,23 @@ UNDELIVERED = Table(
     ),
 )
 """The rows that sinks' other ends have refused. It is stored like any table, so that users can delete from it."""
+WORKERS = _table(
+    -9,
+    "tcq_workers",
+    worker=BIGINT,
+    node=TEXT,
+    pid=BIGINT,
+    state=TEXT,
+    partitions=BIGINT,
+    state_bytes=BIGINT,
+    cpu_seconds=DOUBLE,
+    **dict.fromkeys(("sent_bytes", "received_bytes", "moves"), BIGINT),
+    operators=JSON,
+)
 
-SYSTEM_TABLES = (STREAMS, REJECTED, ERRORS, CONNECTORS, QUERIES, OPERATORS, QUEUES)
+SYSTEM_TABLES = (STREAMS, REJECTED, ERRORS, CONNECTORS, QUERIES, OPERATORS, QUEUES, WORKERS)
 BUILT_IN_TABLES = (*SYSTEM_TABLES, UNDELIVERED)
-OF_THE_PLAN = (QUERIES, OPERATORS, QUEUES)
+OF_THE_PLAN = (QUERIES, OPERATORS, QUEUES, WORKERS)
 """Only the engine's thread can read these."""
 OF_EVENTS = (REJECTED, ERRORS)
 """As streams, these have a row for each event. The others are sampled."""

@@ -12,6 +12,7 @@ with lasting_imports():
     from tailrace.catalog.folder import OWNER_ONLY_UMASK, DataFolder
     from tailrace.cluster.local import LocalLauncher
     from tailrace.cluster.pool import Pool
+    from tailrace.cluster.worker import Launcher
     from tailrace.duck.connection import Connection
     from tailrace.duck.functions import load_functions
     from tailrace.duck.own_functions import ROOM
@@ -40,17 +41,18 @@ _PATIENCE = 2.0
 
 
 class _Runtime:
-    def __init__(self, assignment: Assignment) -> None:
+    def __init__(self, assignment: Assignment, launcher: Launcher) -> None:
         budget = assignment.budget
         self.storage = Storage(DataFolder(Path(assignment.data)), budget)
         WATCHDOG.start(budget, self.storage.cache)
         ROOM.claim = WATCHDOG.claim
         SUSPECTS.open(self.storage.folder.crashes)
         self._links: dict[Link, str] = {}
-        pool = Pool(LocalLauncher(assignment), assignment.workers, fiber.wait_for)
+        self.pool = pool = Pool(launcher, assignment.workers, fiber.wait_for)
         self._services = Services(self.storage, Connection.in_memory(budget.private), self._fail, budget.state, pool)
         WATCHDOG.trim_pages = self._services.spill_files.trim
         self.scheduler = Scheduler(self._services, assignment.snapshot_rows, self._outgoing)
+        pool.charge, pool.wake = fiber.charge, self.scheduler.gate.wake
         self._one_time = OneTimeRunner(self._services, self.scheduler.gate)
         self._table_feeds = TableFeeds(self._services, self.scheduler.gate, self._server)
         self._replicas = Replicas(self._services, self.scheduler.gate, self._server, min(budget.work, STEP_BYTES) // 2)
@@ -73,6 +75,12 @@ class _Runtime:
                 call.reply(self.storage.definitions())
             case messages.ListOutdated():
                 call.reply([each.oid for each in self.storage.outdated_definitions()])
+            case messages.SetWorkers():
+                try:
+                    self.pool.resize(message.count)
+                    call.reply()
+                except SqlError as error:
+                    call.reply(error)
             case messages.ConnectorNews():
                 self._services.journal.note_connector(message.connector, message.row)
             case messages.Inspect() if message.table not in system.OF_THE_PLAN:
@@ -118,12 +126,21 @@ async def _refuse(end: LinkEnd, error: SqlError) -> NoReturn:
     os._exit(0)
 
 
+def _launcher(assignment: Assignment) -> Launcher:
+    if assignment.ray is None:
+        return LocalLauncher(assignment)
+    # Ray is optional, and slow to import.
+    from tailrace.cluster.remote.launcher import RayLauncher
+
+    return RayLauncher(assignment)
+
+
 async def main(assignment: Assignment) -> None:
     if assignment.functions:
         load_functions(assignment.functions)
     os.umask(OWNER_ONLY_UMASK)
     try:
-        runtime = _Runtime(assignment)
+        runtime = _Runtime(assignment, _launcher(assignment))
     except SqlError as error:
         if error.state is not SqlState.DATA_LOST:
             raise
@@ -133,6 +150,7 @@ async def main(assignment: Assignment) -> None:
     # If the server has died instead, the engine may be in mid-query, and the next start recovers.
     if runtime.scheduler.has_stopped and jobs.have_ended(_PATIENCE):
         runtime.storage.close()
+        runtime.pool.close(_PATIENCE)
 
 
 if __name__ == "__main__":

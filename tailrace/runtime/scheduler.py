@@ -71,7 +71,7 @@ class Scheduler:
         self._committer = Committer(self._driver, services)
         self._deliveries = Deliveries(self.graph, self._feeder, services)
         self._triage = Triage(self.graph, self.gate, self._feeder, services)
-        self.inspector = Inspector(self.graph, services.journal, self.gate, self._queues)
+        self.inspector = Inspector(self.graph, services.journal, self.gate, self._queues, services.pool)
         services.read_system_table = self.inspector.read
         self._sampler = Sampler(self._driver, services)
         self._round: list[Call] = []
@@ -110,6 +110,7 @@ class Scheduler:
                     self._sampler.feed()
                     # What is behind gets as much time as the live feeds took, so that it gains on them.
                     self._driver.catch_up(time.monotonic() - began)
+                    self._services.pool.tend()
                     self._memory.check()
                     self._driver.release_readers()
                     self._readers.answer()

@@ -15,7 +15,7 @@ from tailrace.catalog.catalog import Catalog
 from tailrace.ingress.feed import new_credits
 from tailrace.ipc.channels import RuntimeClient
 from tailrace.ipc.link import Link
-from tailrace.ipc.messages import Feeding, ListOutdated, Load, Resume, Roles, RunConnectors, Upgrade
+from tailrace.ipc.messages import Feeding, ListOutdated, Load, Resume, Roles, RunConnectors, SetWorkers, Upgrade
 from tailrace.model.connectors import Site
 from tailrace.model.definitions import ActiveTable, MaterializedView, Role, SinkConnector, SourceConnector, Stream
 from tailrace.model.errors import SqlError, SqlState
@@ -52,6 +52,8 @@ class Database:
         self.activities = Activities()
         self.ddl_lock = asyncio.Lock()
         """Held from checking a change against the catalog until the catalog has it."""
+        self._workers: int | None = None
+        """What ALTER SYSTEM has set, which outlasts a runtime."""
         self._oids = itertools.count(1)
         self._places = itertools.count(1)
         self._changed_at: dict[int, int] = {}
@@ -72,11 +74,17 @@ class Database:
             standing = [each for each in catalog if isinstance(each, Stream | ActiveTable)]
             plans = [(each, await self._plan_again(each, catalog)) for each in standing]
             sinks = [(each, catalog.relation_of(each)) for each in catalog if isinstance(each, SinkConnector)]
+            if self._workers:
+                await runtime.link.request(SetWorkers(self._workers))
             await runtime.link.request(Resume(list(plans), sinks))
             self.runtime, self.catalog = runtime, catalog
             runtime.note_feeding, self.copies.fed = self._note_feeding, Counter()
             self._oids = itertools.count(max(self.new_oid(), catalog.last_oid + 1))
         self.report_outage(None)
+
+    async def set_workers(self, count: int | None) -> None:
+        await self.runtime.link.request(SetWorkers(count))
+        self._workers = count
 
     def report_outage(self, error: SqlError | None) -> None:
         """While the runtime is away, statements wait for it, unless there is an error to give them."""

@@ -1,5 +1,6 @@
 """What `tailrace serve` was asked for, checked and turned into sockets, folders and certificates."""
 
+import importlib.util
 import ipaddress
 import logging
 import socket
@@ -14,6 +15,7 @@ from tailrace.server.clients.access import Access, Limits
 
 log = logging.getLogger(__name__)
 
+_RAY_PATIENCE = 5.0
 _PORT_FLAGS = {"sql": "--port", "ingress": "--ingress-port", "egress": "--egress-port", "http": "--http-port"}
 
 
@@ -35,6 +37,19 @@ class Options:
     logs_json: bool
     runs_connectors: bool
     workers: int
+    ray: str | None
+
+
+def check_ray(address: str) -> None:
+    """Ray itself would take a minute to find that nothing listens there."""
+    if importlib.util.find_spec("ray") is None:
+        raise StartupError("--ray needs Ray: run pip install '.[cluster]' in Tailrace's checkout")
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _RAY_PATIENCE).close()
+    except (OSError, UnicodeError) as error:
+        reason = (getattr(error, "strerror", None) or str(error)).lower()
+        raise StartupError(f"cannot reach the Ray cluster at {address}: {reason}") from error
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:

@@ -27,7 +27,16 @@ from tailrace.server.connection import SqlPort
 from tailrace.server.database import Database
 from tailrace.server.health import Monitor
 from tailrace.server.init_script import run_script
-from tailrace.server.options import Options, address_of, files_folder, listen, listening_address, read_text, security
+from tailrace.server.options import (
+    Options,
+    address_of,
+    check_ray,
+    files_folder,
+    listen,
+    listening_address,
+    read_text,
+    security,
+)
 from tailrace.server.readers import Readers
 from tailrace.server.web.port import HttpPort
 from tailrace.sql.statements.planner import plan_feed, plan_reader
@@ -70,6 +79,8 @@ class _Supervisor:
         self._script = read_text(options.init, "utf-8-sig") if options.init else ""
         if options.functions:
             load_functions(options.functions).end_idle_workers()
+        if options.ray:
+            check_ray(options.ray)
         self._folder = folder = DataFolder(options.data.absolute())
         address = listening_address(options)
         tls, access = security(options)
@@ -77,7 +88,7 @@ class _Supervisor:
         lock = folder.claim()
         self._sockets = {name: listen(address, port, name) for name, port in options.ports.items()}
         shared = (options.functions, options.snapshot_rows, options.certificate, options.key)
-        running = (limits.authentication_seconds, options.budget, options.logs_json, options.workers)
+        running = (limits.authentication_seconds, options.budget, options.logs_json, options.workers, options.ray)
         self.children = Children(Assignment(str(folder.path), {}, -1, *shared, *running), lock, self._sockets)
         self._database = Database(RuntimeClient(folder.scratch, options.budget), access, site)
         # Those that have not authenticated, or only cancel, must find room too.

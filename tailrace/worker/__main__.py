@@ -14,8 +14,9 @@ with lasting_imports():
 
 async def main(assignment: Assignment) -> None:
     os.umask(OWNER_ONLY_UMASK)
-    scratch = DataFolder(Path(assignment.data)).scratch / f"worker-{os.getpid()}"
-    host = new_host(scratch, assignment.budget, assignment.workers, assignment.functions)
+    scratch = DataFolder(Path(assignment.data)).workers / str(os.getpid())
+    # Its parent is the runtime, and that one's is the supervisor.
+    host = new_host(scratch, assignment.budget, assignment.workers, assignment.functions, generations=2)
 
     def receive(call: Call) -> None:
         host.receive(call.message).add_done_callback(lambda done: call.reply(done.result()))

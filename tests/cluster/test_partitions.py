@@ -17,7 +17,7 @@ from tailrace.ipc.budget import divide
 from tailrace.ipc.process import Assignment
 from tailrace.model.errors import Canceled, SqlError
 from tests.cluster.notebook import Notebook
-from tests.harness import wait_until
+from tests.harness import PATIENCE, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -28,10 +28,8 @@ def lasting_pool(tmp_path_factory):
         assignment = Assignment(data, {}, -1, None, 0, None, None, 0, divide(1 << 30), False, 2)
         pool = Pool(LocalLauncher(assignment), 2, lambda future: future.exception())
         yield pool
-        wait_until(lambda: len(pool.workers) == 2)
-        for worker in pool.workers:
-            pool.dismiss(worker)
-        wait_until(lambda: not pool.workers)
+        pool.close(PATIENCE)
+        assert not pool.workers
 
 
 @pytest.fixture

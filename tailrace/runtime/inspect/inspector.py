@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 
+from tailrace.cluster.pool import Pool
 from tailrace.engine.circuit.operator import AnyOperator
 from tailrace.ipc.messages import Sharing
 from tailrace.model import system
@@ -19,6 +20,7 @@ from tailrace.runtime.graph.graph import Graph
 from tailrace.runtime.inspect import circuits
 from tailrace.runtime.inspect.operator_list import Operator, facts_of, operators_of
 from tailrace.runtime.inspect.waiting import counted_rows, waiting_for
+from tailrace.runtime.inspect.workers import worker_rows
 from tailrace.runtime.nodes.channels import ChannelSink
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.overload.gate import Gate
@@ -34,7 +36,10 @@ Row = tuple[object, ...]
 class Inspector:
     """`queues` gives the rows for those that are outside the plan."""
 
-    def __init__(self, graph: Graph, journal: Journal, gate: Gate, queues: Callable[[], Iterable[Row]]) -> None:
+    def __init__(
+        self, graph: Graph, journal: Journal, gate: Gate, queues: Callable[[], Iterable[Row]], pool: Pool
+    ) -> None:
+        self._pool = pool
         self._gate = gate
         self._graph = graph
         self._journal = journal
@@ -49,6 +54,7 @@ class Inspector:
             system.QUERIES: self._queries,
             system.OPERATORS: self._operators,
             system.QUEUES: self._queues,
+            system.WORKERS: lambda: worker_rows(self._pool),
         }
         return system_rows(table, list(rows[table]())) if table in rows else self._journal.read(table)
 

@@ -104,6 +104,9 @@ class Fiber(Generic[T]):
                 self._suspend()
             self._awaited = None
 
+    def charge(self, cpu_seconds: float) -> None:
+        self._usage.cpu_seconds += cpu_seconds
+
     def adopt(self, job: Job[Any], is_repeatable: bool) -> None:
         self._jobs[job] = is_repeatable
 
@@ -149,6 +152,12 @@ def wait_for(future: Future[Any]) -> None:
         fiber.wait_for(future)
     else:
         future.exception()
+
+
+def charge(cpu_seconds: float) -> None:
+    """Count what another process has done for the fiber that runs."""
+    if fiber := _current():
+        fiber.charge(cpu_seconds)
 
 
 class Preemptible(Connection):

@@ -15,10 +15,13 @@ _MINOR_FAULTS = 7
 
 
 class Resident:
-    """Pages that are mapped from files do not count, since the system can take them back. Any thread may ask."""
+    """Pages that are mapped from files do not count, since the system can take them back. Any thread may ask.
 
-    def __init__(self) -> None:
-        self._own = psutil.Process()
+    The server is the process that is so many `generations` above this one, with all its descendants.
+    """
+
+    def __init__(self, generations: int = 1) -> None:
+        self._own, self._generations = psutil.Process(), generations
         self._others: list[psutil.Process] = []
         self._others_bytes = 0
         self._listed = self._measured = -float("inf")
@@ -32,8 +35,8 @@ class Resident:
         if now > self._listed + _FAMILY_SECONDS:
             self._listed = now
             with contextlib.suppress(psutil.Error):
-                if parent := self._own.parent():
-                    self._others = [each for each in (parent, *parent.children(recursive=True)) if each != self._own]
+                top = [self._own, *self._own.parents()][: self._generations + 1][-1]
+                self._others = [each for each in (top, *top.children(recursive=True)) if each != self._own]
         if now > self._measured + _OTHERS_SECONDS:
             self._measured, self._others_bytes = now, sum(map(_anonymous_bytes, self._others))
         return self._others_bytes + _SHARED_BYTES

@@ -79,8 +79,9 @@ class Watchdog:
         """No watch is interrupted once it has left the set."""
         self._wanted = threading.Event()
 
-    def start(self, budget: Budget, cache: Cache) -> None:
-        self.budget, self._cache, self._resident = budget, cache, Resident()
+    def start(self, budget: Budget, cache: Cache | None, generations: int = 1) -> None:
+        """The budget is that of the process that is so many `generations` above this one, and of its descendants."""
+        self.budget, self._cache, self._resident = budget, cache, Resident(generations)
         self._own_bytes = self._resident.own_bytes()
         threading.Thread(target=self._run, name="watchdog", daemon=True).start()
 

@@ -266,6 +266,13 @@ class Session:
                 if not current_role(self._role, self._database.catalog).is_administrator:
                     raise denied("BACKUP")
                 return await send_backup(client, self._database)
+            case syntax.SetWorkers():
+                if not current_role(self._role, self._database.catalog).is_administrator:
+                    raise denied("ALTER SYSTEM")
+                if transaction.explicit:
+                    raise SqlError(SqlState.ACTIVE_TRANSACTION, "ALTER SYSTEM cannot run inside a transaction block")
+                await self._database.change_catalog(client, partial(self._database.set_workers, command.count))
+                return "ALTER SYSTEM"
             case syntax.Begin() | syntax.End() | syntax.Savepoint():
                 return await self._control(command)
             case syntax.Set():

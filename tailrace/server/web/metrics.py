@@ -60,6 +60,17 @@ _OF_TABLES: dict[SystemTable, tuple[Mapping[str, str], tuple[_Family, ...]]] = {
             _Family("query_last_tick_timestamp_seconds", "last_tick", "The time of the query's last good tick."),
         ),
     ),
+    system.WORKERS: (
+        {"worker": "worker", "node": "node"},
+        (
+            _Family("worker_partitions", "partitions", "Partitions that the worker has."),
+            _Family("worker_state_bytes", "state_bytes", "The size of their state."),
+            _Family("worker_cpu_seconds_total", "cpu_seconds", "CPU time that the worker has spent on partitions."),
+            _Family("worker_sent_bytes_total", "sent_bytes", "What the runtime has sent to the worker."),
+            _Family("worker_received_bytes_total", "received_bytes", "What the runtime has received from it."),
+            _Family("worker_moves_total", "moves", "Partitions that the worker has taken over from others."),
+        ),
+    ),
     system.ERRORS: (
         {"query": "query", "sqlstate": "sqlstate"},
         (_Family("query_recent_errors", "count", "Failed ticks and stops, among the latest 10,000 of the server."),),

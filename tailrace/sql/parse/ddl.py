@@ -1,5 +1,7 @@
 """CREATE, ALTER and DROP."""
 
+import re
+
 from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
@@ -37,7 +39,9 @@ def parse_create(tokens: Tokens) -> syntax.CatalogStatement:
     return syntax.CreateOrReplace(_create(tokens)) if tokens.accept("OR", "REPLACE") else _create(tokens)
 
 
-def parse_alter(tokens: Tokens) -> syntax.CatalogStatement:
+def parse_alter(tokens: Tokens) -> syntax.CatalogStatement | syntax.SetWorkers:
+    if tokens.accept("SYSTEM"):
+        return _alter_system(tokens)
     if tokens.accept_one("ROLE", "USER"):
         return parse_role(tokens, is_new=False)
     if kind := tokens.accept_one("SOURCE", "SINK"):
@@ -82,6 +86,21 @@ def parse_refresh(tokens: Tokens) -> syntax.Refresh:
         raise _no_data()
     tokens.accept("WITH", "DATA")
     return syntax.Refresh("materialized view" if is_view else "active table", name)
+
+
+def _alter_system(tokens: Tokens) -> syntax.SetWorkers:
+    is_reset = tokens.expect_one("SET", "RESET") == "RESET"
+    if not (tokens.accept("WORKERS") or (is_reset and tokens.accept("ALL"))):
+        raise not_built(f'ALTER SYSTEM for "{tokens.identifier()}"', "Only workers can be set.")
+    if is_reset:
+        return syntax.SetWorkers(None)
+    tokens.expect_one("=", "TO")
+    if tokens.accept("DEFAULT"):
+        return syntax.SetWorkers(None)
+    if not re.fullmatch("[1-9][0-9]{0,8}", count := tokens.constant()):
+        message = f'invalid value for parameter "workers": "{count}"'
+        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, hint="It is a whole number above 0.")
+    return syntax.SetWorkers(int(count))
 
 
 def _no_data() -> SqlError:

@@ -363,7 +363,14 @@ class Backup:
     pass
 
 
-SessionStatement = Backup | Fetch | CloseCursor | Deallocate | Unlisten | Savepoint | Discard | Begin | End | Set | Show
+@dataclass(frozen=True)
+class SetWorkers:
+    count: int | None
+
+
+SessionStatement = (
+    Backup | SetWorkers | Fetch | CloseCursor | Deallocate | Unlisten | Savepoint | Discard | Begin | End | Set | Show
+)
 QueryStatement = Select | Subscribe | Declare | CopyTo | Listen | Explain | ExplainAnalyze
 WriteStatement = Modify | CopyFrom | Truncate | Advance
 CatalogStatement = (

@@ -10,8 +10,9 @@ import * as queries from "./queries.js";
 import { SIGNED_OUT, confirmSignIn, login, signIn, signOut } from "./server.js";
 import * as sql from "./sql.js";
 import * as streams from "./streams.js";
+import * as workers from "./workers.js";
 
-const VIEWS = { sql, streams, queries, plan };
+const VIEWS = { sql, streams, queries, plan, workers };
 const REFRESH_MILLISECONDS = 1000;
 const form = byId("sign-in");
 let hasOwner = false;
