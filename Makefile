@@ -59,6 +59,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.overload
 	$(BIN)/python -m bench.archive
 	$(BIN)/python -m bench.crashes
+	$(BIN)/python -m bench.failover
 	$(BIN)/python -m bench.faults --every 10
 	$(BIN)/python -m bench.nexmark
 	$(BIN)/python -m bench.streambench

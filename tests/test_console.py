@@ -89,6 +89,17 @@ def test_a_visit(page, tmp_path):
         expect(page.locator(".operator").first).to_have_text(f"scan2 queriesstream {NAME}0 → 0 rows/s")
         expect(page.locator(".graph svg > path")).to_have_count(6)
         assert page.locator("main img, main i").count() == 0
+        sql.execute("ALTER SYSTEM SET workers = 2")
+        sql.execute("CREATE STREAM keyed (k int, ts timestamp CQTIME)")
+        sql.execute(
+            "DECLARE counts CURSOR FOR SELECT k, count(*) FROM keyed < VISIBLE '1 s' ADVANCE '1 s' > GROUP BY k"
+        )
+        sql.execute("INSERT INTO keyed VALUES (1, '2026-01-05'), (1, '2026-01-05 00:00:01')")
+        page.keyboard.press("Alt+5")
+        expect(page.locator("#partitions tbody")).to_contain_text("keyed", timeout=60_000)
+        expect(page.locator("#workers tbody tr")).to_have_count(2)
+        page.screenshot(path="/tmp/ray_shot.png")
+        sql.execute("CLOSE counts; DROP STREAM keyed")
 
         run(page, "SELECT '😀',\n  nothing FROM tcq_streams")
         expect(page.locator("#error")).to_contain_text('ERROR 42703: column "nothing" does not existLine 2, column 3')

@@ -71,7 +71,7 @@ FORBIDDEN = [
     *("COPY guarded.t TO STDOUT", "DECLARE c CURSOR FOR TABLE guarded.secret", "SELECT * FROM tcq_rejected"),
     *("INSERT INTO guarded.secret VALUES (1, now())", "INSERT INTO guarded.open SELECT * FROM guarded.secret"),
     *("ADVANCE STREAM guarded.secret BY '1 day'", "DELETE FROM guarded.t", "TRUNCATE guarded.t"),
-    *("DELETE FROM guarded.open", "ALTER STREAM guarded.open RESET CLOCK"),
+    *("DELETE FROM guarded.open", "ALTER STREAM guarded.open RESET CLOCK", "ALTER SYSTEM SET workers = 2"),
     *("DROP STREAM guarded.open CASCADE", "CREATE TABLE mine (a integer)", "CREATE USER other"),
     *("ALTER USER reader SUPERUSER", "ALTER USER nobody PASSWORD 'x'", "GRANT pg_read_all_data TO reader"),
 ]

@@ -263,7 +263,10 @@ class Partitions:
         self._balanced_over, pool = workers, self._pool
         for partition, worker in self._owners(workers).items():
             slot = self.slots[partition]
-            if slot.copy and not slot.heir and slot.copy.worker is not worker:
+            if slot.heir and slot.heir.worker is not worker:
+                # It can move again only when this move is done.
+                self._balanced_over = []
+            elif slot.copy and not slot.heir and slot.copy.worker is not worker:
                 slot.heir = _Copy(worker, next(_numbers))
                 slot.heir.made = self._catch_up(slot.heir, slot.lineage)
                 slot.heir.made.add_done_callback(lambda _: pool.ask_for_tending())

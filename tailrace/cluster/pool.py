@@ -45,6 +45,7 @@ class Pool:
         self._launcher = launcher
         self._wanted = self._first_wanted = size
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._watching: asyncio.Task[None]
         self._keepers: dict[int, asyncio.Task[None]] = {}
         self._changed: Future[None] = Future()
         self._needs_tending = self._is_closed = False
@@ -113,6 +114,7 @@ class Pool:
 
     async def _close(self) -> None:
         self._is_closed = True
+        self._watching.cancel()
         for number in self.starting:
             self._keepers[number].cancel()
         for worker in self.workers:
@@ -123,7 +125,7 @@ class Pool:
         with _starting:
             if self._loop is None:
                 self._loop = uvloop.new_event_loop()
-                self._loop.call_soon(lambda: in_background(self._launcher.watch(self._adjust)))
+                self._watching = self._loop.create_task(self._launcher.watch(self._adjust))
                 self._loop.call_soon(self._adjust)
                 threading.Thread(target=self._loop.run_forever, name="cluster", daemon=True).start()
             return self._loop

@@ -32,7 +32,7 @@ def is_possible():
     return subprocess.run([*_NAMESPACE, "true"], env={"PATH": _PATH}, capture_output=True).returncode == 0
 
 
-def run_module(module, patience):
+def run_module(module, *arguments, patience):
     """Run one of this checkout's modules where there is only loopback, and return its exit status."""
     # The paths of Ray's sockets must be short.
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:
@@ -40,7 +40,9 @@ def run_module(module, patience):
         Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
         kept = {name: value for name, value in os.environ.items() if not _is_unwanted(name)}
         places = {"HOME": home, "TMPDIR": home, "PATH": _PATH, "PYTHONPATH": str(Path(__file__).parents[2])}
-        process = subprocess.Popen([*_NAMESPACE, sys.executable, "-m", module], env=kept | places | _SETTINGS, cwd=home)
+        process = subprocess.Popen(
+            [*_NAMESPACE, sys.executable, "-m", module, *arguments], env=kept | places | _SETTINGS, cwd=home
+        )
         try:
             return process.wait(patience)
         finally:

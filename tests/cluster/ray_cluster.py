@@ -8,14 +8,14 @@ from tests.cluster.guard import check_guarded
 
 
 class RayCluster:
-    """Its head has no CPU, and so gets no worker. The server joins through it."""
+    """It begins with its head, through which the server joins. Each node has one CPU."""
 
     def __init__(self):
         check_guarded()
         from ray.cluster_utils import Cluster
 
         self._cluster, self._nodes = Cluster(), {}
-        self.add("head", cpus=0)
+        self.add("head")
         self.address = self._cluster.address
 
     def __enter__(self):
@@ -25,8 +25,8 @@ class RayCluster:
         for name in list(self._nodes):
             self.kill(name)
 
-    def add(self, name, cpus=1, **environment):
-        sizes = {"num_cpus": cpus, "object_store_memory": 100 << 20}
+    def add(self, name, **environment):
+        sizes = {"num_cpus": 1, "object_store_memory": 100 << 20}
         self._nodes[name] = self._cluster.add_node(
             node_name=name, include_dashboard=False, include_log_monitor=False, env_vars=environment, **sizes
         )

@@ -109,6 +109,26 @@ def test_a_slow_call_holds_up_no_other_operator_and_can_be_given_up(pool, monkey
     assert read(slow) == [[1], [1]]
 
 
+def test_tending_leaves_an_operator_alone_while_it_waits_for_an_answer(pool, monkeypatch):
+    notebooks = Partitions.empty(pool, "notebooks", Notebook, 2)
+    notebooks._next_balancing = float("inf")
+    notebooks.ask(notebooks.to_all("write", [1]))
+
+    def tend_meanwhile(future):
+        pool.ask_for_tending()
+        pool.tend()
+        assert not any(slot.heir for slot in notebooks.slots)
+        future.exception()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(balancing, "assign", lambda loads, _, workers: dict.fromkeys(loads, workers[0]))
+        with monkeypatch.context() as waiting:
+            waiting.setattr(pool, "wait", tend_meanwhile)
+            notebooks.ask(notebooks.to_all("write", [2]))
+        wait_until(lambda: pool.tend() or len(notebooks.workers) == 1)
+    assert read(notebooks) == [[1, 2], [1, 2]]
+
+
 def test_a_call_that_kills_its_workers_fails_in_the_end(pool, monkeypatch):
     monkeypatch.setattr(partitions, "_MOST_LOSSES", 2)
     notebooks = Partitions.empty(pool, "notebooks", Notebook, 1)
