@@ -129,6 +129,8 @@ async def _refuse(end: LinkEnd, error: SqlError) -> NoReturn:
 def _launcher(assignment: Assignment) -> Launcher:
     if assignment.ray is None:
         return LocalLauncher(assignment)
+    # Each of Ray's 20 tries to reach a head takes 40 s. It reads this when it is imported.
+    os.environ.setdefault("RAY_NUM_REDIS_GET_RETRIES", "1")
     # Ray is optional, and slow to import.
     from tailrace.cluster.remote.launcher import RayLauncher
 

@@ -1,6 +1,7 @@
 """A Ray cluster on loopback, whose nodes can be killed and paused. It starts only under the guard."""
 
 import contextlib
+import os
 
 import psutil
 
@@ -14,6 +15,8 @@ class RayCluster:
         check_guarded()
         from ray.cluster_utils import Cluster
 
+        # Ray gives its workers a low priority, at which the tests that run beside this one would starve them.
+        os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
         self._cluster, self._nodes = Cluster(), {}
         self.add("head")
         self.address = self._cluster.address
