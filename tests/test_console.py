@@ -98,7 +98,6 @@ def test_a_visit(page, tmp_path):
         page.keyboard.press("Alt+5")
         expect(page.locator("#partitions tbody")).to_contain_text("keyed", timeout=60_000)
         expect(page.locator("#workers tbody tr")).to_have_count(2)
-        page.screenshot(path="/tmp/ray_shot.png")
         sql.execute("CLOSE counts; DROP STREAM keyed")
 
         run(page, "SELECT '😀',\n  nothing FROM tcq_streams")

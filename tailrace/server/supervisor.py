@@ -88,8 +88,9 @@ class _Supervisor:
         lock = folder.claim()
         self._sockets = {name: listen(address, port, name) for name, port in options.ports.items()}
         shared = (options.functions, options.snapshot_rows, options.certificate, options.key)
-        running = (limits.authentication_seconds, options.budget, options.logs_json, options.workers, options.ray)
-        self.children = Children(Assignment(str(folder.path), {}, -1, *shared, *running), lock, self._sockets)
+        running = (limits.authentication_seconds, options.budget, options.logs_json, options.workers)
+        common = Assignment(str(folder.path), {}, -1, *shared, *running, ray=options.ray)
+        self.children = Children(common, lock, self._sockets)
         self._database = Database(RuntimeClient(folder.scratch, options.budget), access, site)
         # Those that have not authenticated, or only cancel, must find room too.
         crowded = backend.error_response(SqlError(SqlState.TOO_MANY_CONNECTIONS, "too many clients already"), "FATAL")

@@ -18,17 +18,18 @@ from tests.cluster.notebook import Notebook
 from tests.harness import PATIENCE, Server, have_ended, wait_until
 
 SCHEMA = """
-    CREATE STREAM s (k int, v bigint, ts timestamp CQTIME);
-    CREATE ACTIVE TABLE totals REPLACE AS SELECT k, sum(v) FROM s < VISIBLE '1 day' ADVANCE '1 second' > GROUP BY k
+    CREATE STREAM s (k int, v int, ts timestamp CQTIME);
+    CREATE ACTIVE TABLE totals REPLACE AS
+        SELECT k, count(*) AS n FROM s < VISIBLE '1 day' ADVANCE '1 second' > GROUP BY k
 """
 
 
-def tick(sql, second):
-    """Add 1 for each of 100 keys, and check that the totals have that and all before it."""
+def tick(sql, second, value=1):
+    """Add a row for each of 100 keys, and check that the totals have that and all before it."""
     at = f"timestamp '2026-01-05' + interval '1 s' * {second}"
-    sql.execute(f"INSERT INTO s SELECT k, 1, {at} FROM generate_series(1, 100) k")
+    sql.execute(f"INSERT INTO s SELECT k, {value}, {at} FROM generate_series(1, 100) k")
     sql.execute(f"ADVANCE STREAM s TO '2026-01-05 00:00:{second + 1:02}'")
-    assert sql.execute("SELECT sum, count(*) FROM totals GROUP BY 1").fetchall() == [(second + 1, 100)]
+    assert sql.execute("SELECT n, count(*) FROM totals GROUP BY 1").fetchall() == [(second + 1, 100)]
 
 
 def settled(sql, count):
@@ -83,21 +84,19 @@ def test_a_tick_in_a_worker_is_charged_to_its_query_and_fails_alone_for_memory(t
         sql.execute(SCHEMA)
         sql.execute("""
             CREATE ACTIVE TABLE greedy APPEND AS
-            SELECT k, md5(repeat('x', CASE sum(v) WHEN 2 THEN 500000000 WHEN 3 THEN 1000000 ELSE 1 END))
-            FROM s < VISIBLE '1 day' ADVANCE '1 second' > GROUP BY k
+            SELECT k, max(md5(repeat('x', v))) FROM s < VISIBLE '1 second' ADVANCE '1 second' > GROUP BY k
         """)
         tick(sql, 0)
         workers = sql.execute("SELECT pid FROM tcq_workers").fetchall()
-        tick(sql, 1)
+        tick(sql, 1, value=500_000_000)
         assert sql.execute("SELECT count(*) FROM greedy").fetchone()[0] == 100
         totals = "SELECT (SELECT sum(cpu_seconds) FROM tcq_queries), (SELECT sum(cpu_seconds) FROM tcq_workers)"
         charged_before, spent_before = sql.execute(totals).fetchone()
-        tick(sql, 2)
+        tick(sql, 2, value=1_000_000)
         assert sql.execute("SELECT count(*) FROM greedy").fetchone()[0] == 200
         assert sql.execute("SELECT query, sqlstate FROM tcq_errors").fetchall() == [("greedy", "53200")]
         assert {pid for (pid,) in workers} - {None} <= {pid for (pid,) in sql.execute("SELECT pid FROM tcq_workers")}
         charged, spent = sql.execute(totals).fetchone()
-        print(charged - charged_before, spent - spent_before)
         assert charged - charged_before > 0.8 * (spent - spent_before) > 0
 
 

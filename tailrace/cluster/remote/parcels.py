@@ -34,7 +34,7 @@ class Functions(NamedTuple):
             return Functions((path := Path(module)).name, {path.name: path.read_bytes()})
         top = module.partition(".")[0]
         found = importlib.machinery.PathFinder.find_spec(top, [*sys.path, str(Path.cwd())])
-        files = {}
+        files: dict[str, bytes] = {}
         for folder in map(Path, (found and found.submodule_search_locations) or ()):
             files |= {f"{top}/{path.relative_to(folder)}": path.read_bytes() for path in folder.rglob("*.py")}
         if found and found.origin and not files:

@@ -54,7 +54,7 @@ class Inspector:
             system.QUERIES: self._queries,
             system.OPERATORS: self._operators,
             system.QUEUES: self._queues,
-            system.WORKERS: lambda: worker_rows(self._pool),
+            system.WORKERS: self._workers,
         }
         return system_rows(table, list(rows[table]())) if table in rows else self._journal.read(table)
 
@@ -196,6 +196,9 @@ class Inspector:
                 for stream_node, queue in zip(task.stream_nodes, task.query.queues, strict=True):
                     names[queue] = f"rows of {stream_node.stream.name} in {task.name}"
         yield from ((name, *queue.fullness) for queue, name in names.items())
+
+    def _workers(self) -> Iterator[Row]:
+        return iter(worker_rows(self._pool))
 
     def _served(self) -> Counter[Operator]:
         """A query counts once, however many of its inline streams an operator serves."""
