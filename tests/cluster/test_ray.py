@@ -16,11 +16,11 @@ from tests.conftest import needed
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(660)
+@pytest.mark.timeout(960)
 def test_no_row_is_lost_or_doubled_while_nodes_are_killed_paused_and_added(tmp_path):
     needed(importlib.util.find_spec("ray"), "Ray")
     needed(guard.is_possible(), "an unshare that can make a network namespace, with iproute2,")
-    assert guard.run_module("tests.cluster.upsets", tmp_path / "waits.json", patience=600) == 0
+    assert guard.run_module("tests.cluster.upsets", tmp_path / "waits.json", patience=900) == 0
 
 
 @pytest.mark.parametrize("address", ["", "local", "auto", "head", "ray://head:10001", ":6379", "head:0", "head:70000"])

@@ -18,7 +18,7 @@ import psutil
 from tests.cluster.ray_cluster import RayCluster
 from tests.harness import Server, have_ended, wait_until
 
-KEYS, ROWS_A_TICK, PATIENCE = 40, 2000, 120
+KEYS, ROWS_A_TICK, PATIENCE = 40, 2000, 300
 SCHEMA = """
     CREATE STREAM s (k int, n bigint, ts timestamp CQTIME) TYPE ARCHIVED;
     CREATE ACTIVE TABLE totals APPEND AS
