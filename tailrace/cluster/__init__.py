@@ -13,5 +13,6 @@ remote      workers that are actors on a Ray cluster
 host        a worker's side: it makes copies, and calls them
 orders      the messages between the two
 lineage     checkpoints and calls
+keyed/      queries with windows of their own
 routing     which partition a row belongs to
 """

@@ -110,7 +110,7 @@ class PaneSpec:
     time_column: str | None = None
     """If `reduce_sql` also reads STREAM_ORDER, the column to make it of."""
     route: tuple[tuple[Column, str], ...] = ()
-    """The inputs by which rows go to partitions, each with the name of the key that it is. Without any, there is one."""
+    """The inputs by which rows go to partitions, each with its key's name. With none, it is not partitioned."""
 
 
 StateSpec = BufferSpec | PaneSpec
@@ -161,6 +161,8 @@ class Input:
     grouping: Grouping | None = None
     rereads: tuple[Reread, ...] = ()
     hash_sql: str | None = None
+    keyed_by: frozenset[str] | None = field(default=None, compare=False)
+    """The columns that are in the keys of its window and of each OVER. None if no row bears on another there."""
 
     @property
     def appended(self) -> list[Column]:
@@ -182,6 +184,8 @@ class Lookup:
     target_hash: int
     required: bool
     too_new: bool
+    equal: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    """The pairs of a source's and a target's column that are in those hashes as they are."""
 
 
 @dataclass(frozen=True)

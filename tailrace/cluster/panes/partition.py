@@ -25,8 +25,6 @@ from tailrace.plan.predicates import Term
 
 LANE_KEYS = "lane keys"
 """In a checkpoint, but never in a snapshot, whose lanes come from the plans of its queries."""
-# Fewer partials than this are sent sooner than they are merged.
-_WORTH_A_MERGE = 1024
 
 
 class Report(NamedTuple):
@@ -99,13 +97,14 @@ class PanePartition:
         self._panes.splice(panes, low, high)
 
     def report(self) -> Report:
-        panes, router, faults = self._panes, self._panes.router, {}
+        panes, router, faults = self._panes, self._panes.router, dict[Spoiled, SqlError]()
         for store in panes.stores.values():
             faults, store.faults = faults | store.faults, {}
         counts = (panes.rows_in, panes.rows_out), (router.rows_in, router.rows_out)
         tested = {test: replace(gauge) for test, gauge in router.eddy.gauges.items() if gauge.rows_in}
-        for counted in (panes, router, *router.eddy.gauges.values()):
-            counted.rows_in = counted.rows_out = 0
+        panes.rows_in = panes.rows_out = router.rows_in = router.rows_out = 0
+        for gauge in router.eddy.gauges.values():
+            gauge.rows_in = gauge.rows_out = 0
         return Report(self._counter.stretches(panes.stores), faults, *counts, tested)
 
     def sizes(self, reading: Reading) -> Int64s:
@@ -115,10 +114,11 @@ class PanePartition:
             sizes[np.searchsorted(reading.ticks.numbers, ticks.numbers)] = ticks.holdings[0].sizes(0, len(ticks))
         return sizes
 
-    def partials(self, reading: Reading) -> Answer:
-        """Return each tick's partials, with its number as the last column. Where it pays, a key's are merged."""
+    def partials(self, reading: Reading, merges: bool) -> Answer:
+        """Return each tick's partials, with its number as the last column. If it `merges`, a key has one row."""
         calls = self._calls(reading)
-        return _answer(calls, [self._merged(each.holdings[0].tagged(each.offset, each.numbers)) for each in calls])
+        tables = [each.holdings[0].tagged(each.offset, each.numbers) for each in calls]
+        return _answer(calls, list(map(self._merged, tables)) if merges else tables)
 
     def shortlist(self, reading: Reading, sql: TickSql, shown: Shortlisted) -> Answer:
         """Likewise, for just the keys that its own results show. If there are none for an error, all keys count."""
@@ -148,7 +148,7 @@ class PanePartition:
         return [call for ticks in self._holding(reading) for call in ticks.calls()]
 
     def _merged(self, tagged: pa.Table) -> pa.Table:
-        if len(tagged) >= _WORTH_A_MERGE:
+        if len(tagged):
             # If a sum overflows, the tick will meet that too, and report it.
             with suppress(SqlError):
                 rows, numbers = self._panes.reducer.merge(tagged.rename_columns([*self._names, GROUP]))

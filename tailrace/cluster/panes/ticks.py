@@ -10,6 +10,7 @@ The first suits any query. So it is also how a tick that fails in a partition ge
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +32,8 @@ from tailrace.state.arrays import is_sorted, stable_order
 
 # For fewer partials than this in each partition, one call in the runtime costs less than a call in each.
 _WORTH_A_CALL = 1024
+# Unless the tick is just one more key of a GROUP BY, the query's SQL takes DuckDB this many times as long to begin.
+_SLOWER_START = 32
 
 
 class Ticking:
@@ -51,15 +54,20 @@ class Ticking:
 
     def _evaluate(self, reading: Reading, size: int) -> Iterator[Evaluated | Failed]:
         plan, sql = self._plan, TickSql(self._plan.evaluation, self._plan.time_type.arrow)
-        way = plan.shared.in_partitions if size > _WORTH_A_CALL * len(self.holders) else None
+        least = _WORTH_A_CALL * len(self.holders)
+        way = (
+            plan.shared.in_partitions if size > least * (1 if plan.evaluation.lacks_bounds else _SLOWER_START) else None
+        )
         if isinstance(way, Interleaved) and all(answers := self._ask("results", reading, sql)):
             rows = _interleaved(pa.concat_tables(self._tables(answers)), way)
             if plan.evaluation.lacks_bounds and plan.evaluation.bounds:
                 rows = with_bounds(rows, plan, reading.ticks, reading.ticks.indexes_of(rows))
             yield Evaluated(reading.ticks, rows)
             return
-        is_shortlisted = isinstance(way, Shortlisted)
-        answers = self._ask("shortlist", reading, sql, way) if is_shortlisted else self._ask("partials", reading)
+        if isinstance(way, Shortlisted):
+            answers = self._ask("shortlist", reading, sql, way)
+        else:
+            answers = self._ask("partials", reading, size > least)
         for call in replace(reading.ticks, holdings=(self._held(reading, self._tables(answers)),)).calls():
             yield from evaluate(plan, call, self._cohort.database)
 
@@ -74,7 +82,7 @@ class Ticking:
         first, after = np.searchsorted(numbers, (reading.ticks.numbers, reading.ticks.numbers + 1))
         return Slices(partials.drop_columns(TICK), first, after)
 
-    def _ask(self, method: str, *arguments: object) -> list:  # type: ignore[type-arg]
+    def _ask(self, method: str, *arguments: object) -> list[Any]:
         calls = dict.fromkeys(self.holders, Call(method, arguments))
         return list(self._partitions.ask(calls, changes=False).values()) if calls else []
 

@@ -22,12 +22,15 @@ from tailrace.plan.plans import (
     Emit,
     Groups,
     Incremental,
+    Interleaved,
     PaneSpec,
     Probing,
+    QueryPlan,
     Shared,
     Whole,
 )
 from tailrace.plan.rereads import Reread
+from tailrace.plan.routing import is_evaluated_by_runtime, routing_of
 from tailrace.plan.views import Part
 from tailrace.sql.bound import printing
 
@@ -64,7 +67,7 @@ class _Explainer:
 
     def query(self, depth: int) -> Iterator[tuple[int, str]]:
         root = self._planned.root
-        above = [] if isinstance(root, Match) else list(self._output())
+        above = [*(() if isinstance(root, Match) else self._output()), *self._own_partitions()]
         yield from enumerate(above, depth)
         (depth, first), *rest = self._node(root, depth + len(above))
         yield depth, first + _properties(root)
@@ -91,8 +94,26 @@ class _Explainer:
                 yield f"Tables: keeps a copy of each, or from {MOST_COPIED_ROWS} rows on, evaluates ticks whole"
         else:
             yield f"{_HOW[type(plan.strategy)]}: {plan.evaluation.calls}{_shared(self._sharing.calls)}"
-        if plan.shares_windows:
+        if plan.shares_windows and (self._sharing.state or self._sharing.partitions == 1 or routing_of(plan).reason):
             yield f"Join state: one for all with these inputs, as long as the longest{_shared(self._sharing.state)}"
+
+    def _own_partitions(self) -> Iterator[str]:
+        """Say how a query with windows of its own is spread over workers, if there are several."""
+        plan, count = self._plan, self._sharing.partitions
+        if count == 1 or isinstance(plan.strategy, Shared):
+            return
+        keys, reason = routing_of(plan)
+        if not reason and self._sharing.state:
+            reason = "only the first join with these inputs is partitioned, so that the others can share one state"
+        if reason:
+            yield f"One worker: {reason}"
+            return
+        by_stream = zip(plan.streams, keys, strict=True)
+        routes = ", ".join(f"{stream.name} by {' and '.join(each.name for each in key)}" for stream, key in by_stream)
+        merged = (
+            "each tick's rows go back to be evaluated" if is_evaluated_by_runtime(plan) else "output is merged by tick"
+        )
+        yield f"Exchange into {count} partitions: {routes}; {merged}"
 
     def _lines(self, node: Node) -> Iterator[str]:
         if isinstance(node, Filter):
@@ -110,12 +131,18 @@ class _Explainer:
     def _shared_window(self, node: Window) -> Iterator[str]:
         plan, until = self._plan, f"until their last window closes{_shared(self._sharing.state)}"
         yield node.describe(_show)
-        if isinstance(plan.shared.state, PaneSpec):
+        spec, count = plan.shared.state, self._sharing.partitions
+        is_partitioned = count > 1 and isinstance(spec, PaneSpec) and bool(spec.route)
+        if count > 1:
+            yield f"Gather: {_gathered(plan.shared)}" if is_partitioned else f"One worker: {_why_whole(plan)}"
+        if isinstance(spec, PaneSpec):
             yield f"Panes of {format_duration(plan.lane.grid.width)}: keeps partial aggregates {until}"
         if plan.shared.predicate.conjuncts:
             routed = all_of(self._planned.routed, _show)
             yield f"Filter by the stream's predicate index: {routed}{_shared(self._sharing.filter)}"
-        if isinstance(plan.shared.state, BufferSpec):
+        if is_partitioned and isinstance(spec, PaneSpec):
+            yield f"Exchange into {count} partitions: by {', '.join(column.name for column, _ in spec.route)}"
+        if isinstance(spec, BufferSpec):
             yield f"Buffer: keeps rows {until}"
 
     def _own_window(self, node: Window) -> Iterator[str]:
@@ -150,6 +177,21 @@ class _Explainer:
         number = self._planned.input_numbers[scan.alias]
         if any(lookup.target == number for probe in self._plan.probes for lookup in probe.lookups):
             yield "Index: keeps each row's join key for as long as the row"
+
+
+def _gathered(strategy: Shared) -> str:
+    if isinstance(strategy.in_partitions, Interleaved):
+        return "each partition evaluates the query, and their rows are put in order"
+    keys = "the keys that lead in it" if strategy.in_partitions else "each key"
+    return f"each partition reduces a tick's panes to one row for {keys}"
+
+
+def _why_whole(plan: QueryPlan) -> str:
+    if not isinstance(plan.shared.state, PaneSpec):
+        return "it reads the rows of its window, and not partial aggregates"
+    if plan.evaluation.leaves_ties_open:
+        return "a frame of ROWS that excludes peers depends on the order of its input"
+    return "none of its keys is a plain column of the stream"
 
 
 def _kept_by(steps: circuit.Circuit) -> str:
