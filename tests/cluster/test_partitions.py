@@ -17,7 +17,7 @@ from tailrace.ipc.budget import divide
 from tailrace.ipc.process import Assignment
 from tailrace.model.errors import Canceled, SqlError
 from tests.cluster.notebook import Notebook
-from tests.harness import wait_until
+from tests.harness import PATIENCE, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -28,10 +28,8 @@ def lasting_pool(tmp_path_factory):
         assignment = Assignment(data, {}, -1, None, 0, None, None, 0, divide(1 << 30), False, 2)
         pool = Pool(LocalLauncher(assignment), 2, lambda future: future.exception())
         yield pool
-        wait_until(lambda: len(pool.workers) == 2)
-        for worker in pool.workers:
-            pool.dismiss(worker)
-        wait_until(lambda: not pool.workers)
+        pool.close(PATIENCE)
+        assert not pool.workers
 
 
 @pytest.fixture
@@ -109,6 +107,26 @@ def test_a_slow_call_holds_up_no_other_operator_and_can_be_given_up(pool, monkey
     with pytest.raises(SqlError, match="division by zero"):
         slow.ask(slow.to_all("query", "SELECT 1.0::double / range FROM range(1)"))
     assert read(slow) == [[1], [1]]
+
+
+def test_tending_leaves_an_operator_alone_while_it_waits_for_an_answer(pool, monkeypatch):
+    notebooks = Partitions.empty(pool, "notebooks", Notebook, 2)
+    notebooks._next_balancing = float("inf")
+    notebooks.ask(notebooks.to_all("write", [1]))
+
+    def tend_meanwhile(future):
+        pool.ask_for_tending()
+        pool.tend()
+        assert not any(slot.heir for slot in notebooks.slots)
+        future.exception()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(balancing, "assign", lambda loads, _, workers: dict.fromkeys(loads, workers[0]))
+        with monkeypatch.context() as waiting:
+            waiting.setattr(pool, "wait", tend_meanwhile)
+            notebooks.ask(notebooks.to_all("write", [2]))
+        wait_until(lambda: pool.tend() or len(notebooks.workers) == 1)
+    assert read(notebooks) == [[1, 2], [1, 2]]
 
 
 def test_a_call_that_kills_its_workers_fails_in_the_end(pool, monkeypatch):
