@@ -20,7 +20,7 @@ from bench.tpch.workload import Workload, queries
 from tests.harness import Server, wait_until
 
 KEYS, ROWS_PER_SECOND = 100_000, 200_000
-TPCH_QUERY = 3
+TPCH_QUERY = 1
 
 
 class Run(NamedTuple):
@@ -36,10 +36,14 @@ class Run(NamedTuple):
 
 @contextmanager
 def serving(workers):
-    with tempfile.TemporaryDirectory() as folder, Server(Path(folder), "--workers", str(workers)) as server:
-        with server.connect() as sql:
-            wait_until(lambda: workers == 1 or len(sql.execute("SELECT * FROM tcq_workers").fetchall()) == workers)
-            yield server, sql
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Server(Path(folder), "--workers", str(workers)) as server,
+        server.connect() as sql,
+    ):
+        ready = "SELECT count(*) FROM tcq_workers WHERE state = 'ready'"
+        wait_until(lambda: workers == 1 or sql.execute(ready).fetchone() == (workers,))
+        yield server, sql
 
 
 def measured(server, sql, work, digest):

@@ -29,7 +29,7 @@ from tailrace.model.errors import SqlError, SqlState
 _LOG_BYTES, _LOG_CALLS, _LOG_SECONDS = 64 << 20, 512, 2.0
 # A small state is saved sooner, since it is far cheaper to send again than the calls that led to it.
 _LEAST_LOG_BYTES, _LOG_TIMES_STATE = 2 << 20, 4
-_BALANCE_SECONDS = 1.0
+_BALANCE_SECONDS, _DECAY = 1.0, 0.75
 # A partition with no work counts for this much, so that they are spread before anything is known.
 _IDLE_LOAD = 0.002
 _MOST_LOSSES = 4
@@ -44,16 +44,18 @@ class _Copy:
     number: int
     sent: int | None = None
     made: Future[list[Outcome]] | None = None
+    has_answered: bool = False
 
 
 @dataclass
 class Slot:
-    """`load` is its recent CPU time, which halves at each balancing."""
+    """`load` is its recent CPU time, which decays at each balancing."""
 
     lineage: Lineage
     copy: _Copy | None = None
     heir: _Copy | None = None
     load: float = 0.0
+    latest_seconds: float = 0.0
     unsaved_seconds: float = 0.0
     state_bytes: int = 0
     cpu_seconds: float = 0.0
@@ -202,12 +204,15 @@ class Partitions:
         outcomes = dict(zip(partitions, answer.result(), strict=True))
         for partition, outcome in outcomes.items():
             slot, seconds = self.slots[partition], outcome.cpu_seconds
-            slot.load, slot.unsaved_seconds = slot.load + seconds, slot.unsaved_seconds + seconds
+            slot.unsaved_seconds += seconds
             slot.state_bytes, self.cpu_seconds = outcome.state_bytes, self.cpu_seconds + seconds
             slot.cpu_seconds += seconds
             self._pool.charge(seconds)
             if slot.copy:
                 slot.copy.worker.cpu_seconds += seconds
+                # A copy's first answer includes its catching up. As load, that would make it move again.
+                slot.latest_seconds = seconds if slot.copy.has_answered else slot.latest_seconds
+                slot.load, slot.copy.has_answered = slot.load + slot.latest_seconds, True
         return outcomes
 
     def _place(self, partitions: Iterable[int]) -> None:
@@ -260,7 +265,7 @@ class Partitions:
         if ready := self._pool.ready:
             self._begin_moves(ready)
         for slot in self.slots:
-            slot.load /= 2
+            slot.load *= _DECAY
 
     def _begin_moves(self, workers: list[Worker]) -> None:
         self._balanced_over, pool = workers, self._pool
