@@ -54,7 +54,7 @@ class NearWorker:
     is_lost, cpu_seconds = False, 0.0
 
     def __init__(self, spill):
-        self._host, self.errors = Host(Connection.in_memory(), spill, list), []
+        self._host, self.errors = Host(Connection.in_memory(), spill, list, lambda _, query: query()), []
 
     def request(self, message, patience=None):
         outcomes = self._host.receive(pickle.loads(pickle.dumps(message))).result()

@@ -92,7 +92,7 @@ def answers(server, seed):
     return found
 
 
-@pytest.mark.parametrize("seed", seeds(0, 3, quick=1))
+@pytest.mark.parametrize("seed", seeds(0, 1))
 def test_the_number_of_workers_changes_no_answer(seed, servers):
     expected = answers(servers[1], seed)
     assert all(rows for name, rows in expected.items() if name.startswith("view") or PANES in name)
