@@ -20,7 +20,7 @@ settings.load_profile("seeded")
 
 # These need other programs, or run whole applications, or put a server through kills, overload and upgrades.
 SLOW_SUITES = {
-    *("connectors", "test_console", "test_differential", "test_drivers"),
+    *("cluster", "connectors", "test_console", "test_differential", "test_drivers"),
     *("test_applications", "test_examples", "test_first_steps"),
     *("test_crashes", "test_faults", "test_limits", "test_overload", "test_replay", "test_restores"),
     *("test_isolation", "test_mid_window", "test_spilled_windows", "test_stored_format"),

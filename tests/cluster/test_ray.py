@@ -15,7 +15,6 @@ from tests.cluster import guard
 from tests.conftest import needed
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(960)
 def test_no_row_is_lost_or_doubled_while_nodes_are_killed_paused_and_added(tmp_path):
     needed(importlib.util.find_spec("ray"), "Ray")
