@@ -1,6 +1,7 @@
 """The rate with two workers against one, and what the CPU time of each process lets one project for eight."""
 
 import argparse
+import itertools
 import statistics
 import tempfile
 import time
@@ -21,6 +22,7 @@ from tests.harness import Server, wait_until
 
 KEYS, ROWS_PER_SECOND = 100_000, 200_000
 TPCH_QUERY = 1
+MOVED_ROWS = 3_000_000
 
 
 class Run(NamedTuple):
@@ -71,6 +73,10 @@ def write_trades(path, rows, draw):
                 "qtime": np.datetime64("2024-03-04T09:30:00.000") + numbers * 1000 // ROWS_PER_SECOND,
             }
             pa.csv.write_csv(pa.table(columns), file, options)
+
+
+def uniform(random, count):
+    return random.integers(KEYS, size=count)
 
 
 def zipf(random, count):
@@ -141,18 +147,49 @@ def skew(feed, rows, workers):
     )
 
 
+def move(feed, rows):
+    """A stream's rows stay in a join's window, and half of that leaves a worker while single rows keep coming."""
+    with serving(2) as (server, sql):
+        trades.create_trades(sql)
+        sql.execute("CREATE STREAM probes (symbol varchar(5), qtime timestamp CQTIME)")
+        sql.execute("""
+            CREATE ACTIVE TABLE pairs APPEND AS
+            SELECT symbol, price, volume FROM probes < NOW > JOIN trades < VISIBLE '1 day' > USING (symbol)""")
+        sql.execute("ADVANCE STREAM probes TO '2024-03-04 10:00'")
+        trades.send_feed(server, feed, rows, b"\\advance 2024-03-04 12:00\n")
+        waits, keys = [], itertools.count()
+
+        def probe():
+            began = time.perf_counter()
+            values = ", ".join(f"('{next(keys):05}', '2024-03-04 11:00')" for _ in range(32))
+            sql.execute(f"INSERT INTO probes VALUES {values}; SELECT count(*) FROM pairs")
+            waits.append(time.perf_counter() - began)
+
+        for _ in range(20):
+            probe()
+        [(size,)], usual = sql.execute("SELECT state_bytes FROM tcq_workers WHERE worker = 1"), statistics.median(waits)
+        waits.clear()
+        sql.execute("ALTER SYSTEM SET workers = 1")
+        while sql.execute("SELECT 1 FROM tcq_workers WHERE worker = 1").fetchone():
+            probe()
+    print(
+        f"while {size / 10**6:.0f} MB move, an answer takes at most {max(waits):.2f} s (target 1), "
+        f"where it takes {usual:.2f} s otherwise"
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--scale", type=float, default=0.5, help="of TPC-H")
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--only", nargs="+", default=["w2", "pattern", "q5", "tpch", "skew"])
+    parser.add_argument("--only", nargs="+", default=["w2", "pattern", "q5", "tpch", "skew", "move"])
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder, rows = Path(name), flags.rows
         feed = folder / "feed"
         if "w2" in flags.only:
-            write_trades(feed, rows, lambda random, count: random.integers(KEYS, size=count))
+            write_trades(feed, rows, uniform)
             compare(f"W2 with {KEYS:,} keys", partial(w2, feed, rows), flags.runs)
         if "pattern" in flags.only:
             patterns.write_feed(feed, rows // 3)
@@ -164,6 +201,9 @@ def main():
         if "skew" in flags.only:
             write_trades(feed, rows, zipf)
             skew(feed, rows, 4)
+        if "move" in flags.only:
+            write_trades(feed, MOVED_ROWS, uniform)
+            move(feed, MOVED_ROWS)
 
 
 if __name__ == "__main__":

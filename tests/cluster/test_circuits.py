@@ -14,6 +14,7 @@ from tailrace.cluster import partitions
 from tailrace.cluster.circuits import dataflow as partitioned
 from tailrace.cluster.circuits import pace
 from tailrace.cluster.host import Host
+from tailrace.cluster.pool import Pool
 from tailrace.duck.connection import Connection
 from tailrace.engine.circuit.dataflow import Dataflow
 from tailrace.engine.circuit.operator import Surroundings
@@ -64,7 +65,8 @@ class NearWorker:
 
 
 def pool_of(worker):
-    return SimpleNamespace(partition_count=3, size=2, operators=set(), available=lambda: [worker], wait=lambda _: None)
+    pool = Pool(SimpleNamespace(), 1, wait=lambda _: None)
+    return SimpleNamespace(**vars(pool), partition_count=3, size=2, ready=[worker], available=lambda: [worker])
 
 
 @pytest.fixture(scope="module")
