@@ -152,3 +152,20 @@ def test_rows_from_a_spool_outlast_a_kill_while_their_query_is_behind(server):
     server.kill()
     server.start()
     assert rows(server.connect(), "SELECT v FROM slow") == [("7",)]
+
+
+def test_a_late_row_outlasts_a_kill_in_a_slow_tick_of_the_same_batch(server):
+    """The derived stream has the batch cut in two. The first part revises the session, and the second closes it."""
+    sql = server.connect()
+    sql.execute("CREATE TABLE delays AS SELECT 1000000 AS delay; CREATE STREAM s (ts timestamp CQTIME) TYPE ARCHIVED")
+    sql.execute("""
+        CREATE ACTIVE TABLE slow APPEND AS
+        SELECT count(*) AS n, pg_sleep(max(delay)) AS slept FROM s < SESSION '3 s' >, delays""")
+    sql.execute("CREATE STREAM d AS SELECT count(*) FROM s < SESSION '7 s' >")
+    sql.execute(f"INSERT INTO s VALUES ('{at(1)}')")
+    sql.execute(f"INSERT INTO s VALUES ('{at(3)}'), ('{at(2)}'), ('{at(15)}')")
+    assert state_of(sql, "slow") == "behind"
+    sql.execute("UPDATE delays SET delay = 0")
+    server.kill()
+    server.start()
+    assert server.connect().execute("SELECT n FROM slow").fetchall() == [(3,)]

@@ -28,6 +28,7 @@ from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey, UnusableSnapshotError
 from tailrace.runtime.tasks import history, idling, layouts
+from tailrace.runtime.tasks.lag import Lag
 from tailrace.runtime.tasks.own_revising import Revising
 from tailrace.runtime.tasks.past_ticks import Mark, PastTicks
 from tailrace.runtime.tasks.rewinding import Rewinder
@@ -63,6 +64,11 @@ class OwnTask(Task, StateHolder):
     def _touches(self) -> list[Touch]:
         """What has changed its streams' past since it last revised."""
         return []
+
+    @cached_property
+    def _revised_since_snapshot(self) -> dict[int, tuple[int, int]]:
+        """By its streams' numbers, the first and last places whose change has replaced its windows."""
+        return {}
 
     @property
     def _can_rewind(self) -> bool:
@@ -235,9 +241,17 @@ class OwnTask(Task, StateHolder):
             self.query.close()
 
     def _capture(self, facts: dict[str, Any]) -> Snapshot:
+        self._revised_since_snapshot.clear()
         position = {"position": self.query.position.as_json()}
         tables, more = self._rewinder.save()
         return Snapshot(self.layout, self.query.save() | tables, facts | position | more)
+
+    def _begin_lag(self, fed: list[Offset]) -> Lag:
+        """No snapshot can be taken in mid-turn. If recovery starts from the one before a revision, it revises again."""
+        lag = super()._begin_lag(fed)
+        for index, places in self._revised_since_snapshot.items():
+            lag.note_touched(index, np.array(places))
+        return lag
 
     def _after_ticks(self) -> None:
         query = self.query
@@ -277,6 +291,10 @@ class OwnTask(Task, StateHolder):
                 query.close()
             self.query, self.ticks_with_others = revised, False
             revised.note_read_by_time(self.rows_fed)
+            for touch in filter(len, touches):
+                known = self._revised_since_snapshot.get(index := self.stream_nodes.index(touch.stream), ())
+                places = [int(touch.places.min()), int(touch.places.max()), *known]
+                self._revised_since_snapshot[index] = min(places), max(places)
             # Recovery repeats the rows after a snapshot, but not this step.
             self.forget_snapshot()
 
