@@ -9,10 +9,12 @@ import pytest
 from psycopg import errors
 
 from tailrace.catalog.folder import DataFolder
+from tailrace.duck.connection import Connection
 from tailrace.ipc.budget import available_bytes, divide
 from tailrace.model.definitions import Constraint, Name, Table
 from tailrace.model.errors import Canceled, SqlError, SqlState
 from tailrace.runtime.preemption.watchdog import Watch, Watchdog
+from tailrace.runtime.storage.cache import Cache
 from tailrace.runtime.storage.database import Storage
 from tests.harness import PATIENCE, Server, wait_until
 
@@ -73,6 +75,30 @@ def test_greedy_queries_fail_alone_while_writes_and_ticks_go_on(small, sql):
             each.result()
     assert count(sql, "ticked") == count(sql, "beats") == sent
     assert sql.execute(HOARD.format(1)).fetchone() == (1001,)
+
+
+def test_a_statement_does_not_begin_under_a_limit_lowered_for_another(tmp_path, monkeypatch):
+    def limit():
+        return database.query("SELECT current_setting('memory_limit')")[0][0].as_py()
+
+    budget = divide(64 << 20)
+    database = Connection.to_file(tmp_path / "db", tmp_path / "spill", budget.out_of_reach, 1 << 20)
+    cache, lifted = Cache(database, budget), limit()
+    database.execute(f"CREATE TEMP TABLE held AS SELECT * FROM range({budget.work // 8})")
+    assert cache.tend()
+    assert limit() != lifted
+    limit_memory, refusals = Connection.limit_memory, [SqlError(SqlState.OUT_OF_MEMORY, "no room for the SET")]
+
+    def refuse_at_first(connection, memory_bytes):
+        if refusals:
+            raise refusals.pop()
+        limit_memory(connection, memory_bytes)
+
+    monkeypatch.setattr(Connection, "limit_memory", refuse_at_first)
+    with cache.one_time():
+        assert limit() == lifted
+    cache.close()
+    database.close()
 
 
 @pytest.mark.parametrize("large", ["repeat(g::text, 1000000)", "lpad(g::text, 1000000)"])

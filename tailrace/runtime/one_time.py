@@ -236,7 +236,8 @@ class OneTimeRunner:
 
     def _within_budget(self, database: Connection, watch: Watch, grown: list[Relation], work: Callable[[], T]) -> T:
         """The work adds rows to those tables."""
-        with database.one_time(), self._services.storage.cache.adding_to(grown):
+        cache = self._services.storage.cache
+        with database.one_time(), cache.adding_to(grown), cache.one_time():
             return WATCHDOG.run(watch, work)
 
     def _evaluate(self, call: Call, request: Execute, job: _Job, inputs: dict[str, pa.Table]) -> int:

@@ -3,11 +3,13 @@
 DuckDB has one limit for all three. It spills what it can at that limit, and then fails whoever allocates next, which
 could be a commit. So its limit is out of reach as a rule. It is *lowered* only while one-time statements take much
 memory and nobody else is in a call, and any other call lifts it first. The watchdog bounds what is left.
+A one-time statement counts as such a call while it is young, so that a quick one does not fail for a greedy one.
 
 An index is read into memory as it is used. A checkpoint frees the parts that have changed, and nothing frees the rest.
 """
 
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -19,6 +21,7 @@ from tailrace.model.errors import SqlError, SqlState
 _PAGES = ("BASE_TABLE", "IN_MEMORY_TABLE", "OVERFLOW_STRINGS", "METADATA")
 _INDEXES = "ART_INDEX"
 _GAP_SECONDS, _SPILL_BYTES = 0.1, 32 << 20
+_YOUNG_SECONDS, _LIFT_SECONDS = 0.1, 5.0
 
 
 class Cache:
@@ -34,6 +37,8 @@ class Cache:
         """For the limit, its connection, and the count of calls."""
         self._tending = threading.Lock()
         self._calls = 0
+        self._young_until: dict[int, float] = {}
+        """By the thread of each one-time statement."""
         self._lowered: int | None = None
         self._index_bytes = 0
 
@@ -47,6 +52,18 @@ class Cache:
             self._calls -= 1
             self._lock.notify()
 
+    @contextmanager
+    def one_time(self) -> Iterator[None]:
+        with self._lock:
+            self._lift()
+            self._young_until[threading.get_ident()] = time.monotonic() + _YOUNG_SECONDS
+        try:
+            yield
+        finally:
+            with self._lock:
+                del self._young_until[threading.get_ident()]
+                self._lock.notify()
+
     def tend(self) -> bool:
         """Keep it to its shares, which may take long. Return whether statements take so much that this must go on."""
         with self._tending:
@@ -58,7 +75,7 @@ class Cache:
             with self._lock:
                 if not is_busy:
                     self._lift()
-                elif self._lock.wait_for(lambda: not self._calls, _GAP_SECONDS):
+                elif self._lock.wait_for(self._may_lower, _GAP_SECONDS):
                     # Others wait while DuckDB spills down to the new limit, so that is done in steps.
                     self._lower(max(share, used - _SPILL_BYTES))
             return is_busy
@@ -111,17 +128,28 @@ class Cache:
             hint = "Drop a table, or raise --memory-limit. A restart frees the parts that are no longer used."
             raise SqlError(SqlState.OUT_OF_MEMORY, message, hint=hint)
 
+    def _may_lower(self) -> bool:
+        return not self._calls and max(self._young_until.values(), default=0.0) < time.monotonic()
+
     def _lower(self, limit: int) -> None:
         """The limit stays as it is if more than that cannot be spilled."""
         if limit != self._lowered:
+            # A SET that fails may have taken effect, and then it must be lifted too.
+            self._lowered = self._lowered or self._budget.out_of_reach
             with suppress(SqlError):
                 self._limiter.limit_memory(limit)
                 self._lowered = limit
 
     def _lift(self) -> None:
-        if self._lowered:
-            self._limiter.limit_memory(self._budget.out_of_reach)
-            self._lowered = None
+        """The SET needs memory itself. Whoever has taken all of it soon spills or fails, so it is tried again."""
+        deadline = time.monotonic() + _LIFT_SECONDS
+        while self._lowered:
+            try:
+                self._limiter.limit_memory(self._budget.out_of_reach)
+                self._lowered = None
+            except SqlError as error:
+                if error.state is not SqlState.OUT_OF_MEMORY or time.monotonic() > deadline:
+                    raise
 
     def _evict(self) -> None:
         """DuckDB evicts all that it can before it refuses a limit, and so no call ever runs under this one."""
